@@ -1,0 +1,219 @@
+//! Hands the declaration on an `impl` block or a module down to the handlers inside.
+
+use proc_macro2::TokenStream;
+use quote::{ToTokens, format_ident, quote, quote_spanned};
+use syn::{
+    Attribute, Block, Error, Expr, ImplItem, Item, ItemImpl, ItemMod, Macro, Result, ReturnType, Signature,
+    Stmt, Visibility, parse_quote, spanned::Spanned,
+};
+
+use crate::{
+    declaration::{Declaration, Inherited, Kind},
+    mentions::{self, Mentions, Reach},
+    registration::check_names,
+    shape::{self, Shape},
+    signature::has_impl_trait,
+};
+
+pub fn expand(declaration: &Declaration, mut item: Item) -> Result<TokenStream> {
+    let mut around = check_names(declaration);
+    match &mut item {
+        Item::Impl(block) => {
+            if let Some((path, _)) = &block.trait_ {
+                return Err(Error::new_spanned(
+                    path,
+                    "a trait's functions cannot be rate-limited; use a plain `impl` block",
+                ));
+            }
+            hand_to_impl(declaration, block)?;
+        }
+        Item::Mod(module) => {
+            let declaration = &anchor_constants(declaration, module, &mut around);
+            hand_to_module(declaration, module)?;
+        }
+        _ => {}
+    }
+    Ok(quote!(#item #around))
+}
+
+/// Gives each constant in the arguments a name beside the module, by which it can be found from inside.
+fn anchor_constants(declaration: &Declaration, module: &ItemMod, around: &mut TokenStream) -> Declaration {
+    let mut anchored = declaration.clone();
+    for (position, named) in anchored.uses.iter_mut().enumerate() {
+        let values =
+            [(Some(&mut named.name), "NAME", quote!(&str)), (named.cost.as_mut(), "COST", quote!(u64))];
+        for (value, role, ty) in values {
+            if let Some(value @ Expr::Path(_)) = value {
+                let anchor = format_ident!("__RATELIMIT_{role}_{position}_{}", module.ident);
+                around
+                    .extend(quote!(#[allow(dead_code, non_upper_case_globals)] const #anchor: #ty = #value;));
+                *value = parse_quote!(#anchor);
+            }
+        }
+    }
+    anchored
+}
+
+fn hand_to_module(declaration: &Declaration, module: &mut ItemMod) -> Result<()> {
+    let Some((_, items)) = &mut module.content else {
+        let message = "the handlers in another file cannot be seen from here; put the attribute on them, or use a group layer";
+        return Err(Error::new_spanned(&module.ident, message));
+    };
+    let mut declaration = declaration.clone();
+    for value in
+        declaration.uses.iter_mut().flat_map(|named| std::iter::once(&mut named.name).chain(&mut named.cost))
+    {
+        if let Expr::Path(_) = value {
+            *value = parse_quote!(super::#value);
+        }
+    }
+    let (mut members, mut elsewhere) = (Vec::new(), TokenStream::new());
+    for item in items {
+        match item {
+            Item::Fn(function) => {
+                members.push(Member {
+                    attrs: &mut function.attrs,
+                    vis: &function.vis,
+                    sig: &function.sig,
+                    block: &mut function.block,
+                });
+                continue;
+            }
+            Item::Mod(inner) if !stands_apart(&inner.attrs) => hand_to_module(&declaration, inner)?,
+            Item::Impl(block) if block.trait_.is_none() && !stands_apart(&block.attrs) => {
+                hand_to_impl(&declaration, block)?
+            }
+            Item::Macro(call) if call.ident.is_none() => refuse_macro(&call.mac)?,
+            _ => {}
+        }
+        item.to_tokens(&mut elsewhere);
+    }
+    hand_down(&declaration, &mut members, Reach::Free, &elsewhere)
+}
+
+fn hand_to_impl(declaration: &Declaration, block: &mut ItemImpl) -> Result<()> {
+    let ty = shape::last_segment(&block.self_ty)
+        .map_or_else(|| "Self".into(), |segment| segment.ident.to_string());
+    let mut members = Vec::new();
+    for item in &mut block.items {
+        match item {
+            ImplItem::Fn(function) => {
+                members.push(Member {
+                    attrs: &mut function.attrs,
+                    vis: &function.vis,
+                    sig: &function.sig,
+                    block: &mut function.block,
+                });
+            }
+            ImplItem::Macro(call) => refuse_macro(&call.mac)?,
+            _ => {}
+        }
+    }
+    hand_down(declaration, &mut members, Reach::Associated(&ty), &TokenStream::new())
+}
+
+/// Whether an item has a declaration of its own, or is a test or a program's entry point.
+fn stands_apart(attrs: &[Attribute]) -> bool {
+    attrs.iter().any(|attribute| {
+        let last = attribute.path().segments.last();
+        Kind::of(attribute).is_some()
+            || last.is_some_and(|last| last.ident == "test" || last.ident == "main")
+            || attribute
+                .meta
+                .require_list()
+                .is_ok_and(|list| list.path.is_ident("cfg") && list.tokens.to_string() == "test")
+    })
+}
+
+fn refuse_macro(call: &Macro) -> Result<()> {
+    if call.path.segments.last().is_some_and(|last| last.ident == "thread_local") {
+        return Ok(());
+    }
+    let message = "any handler that this macro writes would be left unlimited; move the call out of the annotated block";
+    Err(Error::new_spanned(&call.path, message))
+}
+
+/// A function in a container.
+struct Member<'a> {
+    attrs: &'a mut Vec<Attribute>,
+    vis: &'a Visibility,
+    sig: &'a Signature,
+    block: &'a mut Block,
+}
+
+/// Makes an endpoint of every member that could be routed. The members' calls to each other keep
+/// working, and are not limited a second time.
+fn hand_down(
+    declaration: &Declaration,
+    members: &mut [Member<'_>],
+    reach: Reach<'_>,
+    elsewhere: &TokenStream,
+) -> Result<()> {
+    let (routers, callers): (Vec<_>, Vec<_>) = members.iter().partition(|member| shape::routes(member.sig));
+    let bodies = |members: Vec<&Member<'_>>| {
+        members.iter().map(|member| member.block.to_token_stream()).collect::<TokenStream>()
+    };
+    let (routers, callers) = (bodies(routers), bodies(callers));
+    if let Some(closure) = mentions::routed_closure(routers.clone()) {
+        return Err(Error::new(closure, "this closure would be left unlimited; route an `async fn` instead"));
+    }
+
+    let mut called = Vec::new();
+    for member in members.iter_mut().filter(|member| !stands_apart(member.attrs)) {
+        match shape::of(member.sig) {
+            Shape::Helper => continue,
+            Shape::Unclear => {
+                assert_no_future(declaration, member.sig, member.block);
+                continue;
+            }
+            Shape::Handler => {}
+        }
+        let name = &member.sig.ident;
+        let by_callers = Mentions::of(callers.clone(), name, reach);
+        let by_routers = Mentions::of(routers.clone(), name, reach);
+        let is_only_called = by_callers.called
+            && !(by_callers.named || by_routers.called || by_routers.named)
+            && !mentions::has_word(elsewhere.clone(), |word| name == word);
+        let is_helper = is_only_called && matches!(member.vis, Visibility::Inherited);
+        let prefix = match reach {
+            Reach::Free if is_helper => continue,
+            Reach::Free => String::new(),
+            // A private function of an `impl` block can be routed from outside the block.
+            Reach::Associated(ty) => format!("{ty}::"),
+        };
+        let mut inherited = declaration.clone();
+        inherited.inherited = Some(Inherited { prefix, listed: !is_helper });
+        member.attrs.push(inherited.attribute());
+        called.extend(by_callers.called.then_some(name));
+    }
+
+    for member in members.iter_mut().filter(|member| !called.is_empty() && !shape::routes(member.sig)) {
+        let body = called
+            .iter()
+            .fold(member.block.to_token_stream(), |body, name| mentions::call_unlimited(body, name, reach));
+        *member.block = syn::parse2(body)?;
+    }
+    Ok(())
+}
+
+/// Has the compiler confirm that a plain function is no handler.
+fn assert_no_future(declaration: &Declaration, signature: &Signature, body: &mut Block) {
+    let ReturnType::Type(_, ty) = &signature.output else { return };
+    if has_impl_trait(ty) {
+        return;
+    }
+    let runtime = declaration.runtime();
+    let message =
+        "this returns a future, so it may be a handler: give it a rate limiting attribute of its own";
+    let fail = quote_spanned!(ty.span()=> ::core::panic!(#message));
+    let assertion = parse_quote! {
+        const {
+            #[allow(unused_imports)]
+            use #runtime::__private::IsNoFuture as _;
+            if #runtime::__private::IsFuture::<#ty>::ANSWER { #fail }
+        };
+    };
+    // Lints object to items after a statement.
+    let items = body.stmts.iter().take_while(|statement| matches!(statement, Stmt::Item(_))).count();
+    body.stmts.insert(items, assertion);
+}

@@ -1,0 +1,135 @@
+//! Finds where a function's name is used, in tokens, so that it works inside macro calls too.
+
+use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
+use quote::quote_spanned;
+
+/// How a function can be reached from the code being read.
+#[derive(Clone, Copy)]
+pub enum Reach<'a> {
+    /// As `name` or `self::name`.
+    Free,
+    /// As `Self::name`, or through this type's name.
+    Associated(&'a str),
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Mentions {
+    pub called: bool,
+    /// Used as a value, as a router does.
+    pub named: bool,
+}
+
+impl Mentions {
+    pub fn of(tokens: TokenStream, name: &Ident, reach: Reach<'_>) -> Self {
+        let mut mentions = Self::default();
+        visit(tokens, name, reach, &mut |is_call| {
+            mentions.called |= is_call;
+            mentions.named |= !is_call;
+        });
+        mentions
+    }
+}
+
+pub fn calls(tokens: TokenStream, name: &Ident) -> bool {
+    Mentions::of(tokens, name, Reach::Free).called
+}
+
+/// Turns each `name(…)` into `name.unlimited()(…)`.
+pub fn call_unlimited(tokens: TokenStream, name: &Ident, reach: Reach<'_>) -> TokenStream {
+    visit(tokens, name, reach, &mut |_| ())
+}
+
+/// Reports each mention, and returns the tokens with each call made [unlimited](call_unlimited).
+fn visit(tokens: TokenStream, name: &Ident, reach: Reach<'_>, found: &mut impl FnMut(bool)) -> TokenStream {
+    let tokens: Vec<_> = tokens.into_iter().collect();
+    let mut output = TokenStream::new();
+    let mut call_at = None;
+    for (at, token) in tokens.iter().enumerate() {
+        if call_at == Some(at) {
+            output.extend(quote_spanned!(token.span()=> .unlimited()));
+        }
+        match token {
+            TokenTree::Group(group) => {
+                let mut visited = Group::new(group.delimiter(), visit(group.stream(), name, reach, found));
+                visited.set_span(group.span());
+                output.extend([TokenTree::Group(visited)]);
+                continue;
+            }
+            TokenTree::Ident(word) if word == name && reaches(&tokens[..at], reach) => {
+                let next = at + 1 + turbofish_length(&tokens[at + 1..]);
+                let is_call = is_parenthesised(tokens.get(next));
+                call_at = is_call.then_some(next);
+                found(is_call);
+            }
+            _ => {}
+        }
+        output.extend([token.clone()]);
+    }
+    output
+}
+
+fn reaches(before: &[TokenTree], reach: Reach<'_>) -> bool {
+    let is_path = |first, second| is_punct(first, ':') && is_punct(second, ':');
+    match (before, reach) {
+        ([.., owner, first, second], Reach::Free) if is_path(first, second) => is_word(owner, "self"),
+        ([.., owner, first, second], Reach::Associated(ty)) if is_path(first, second) => {
+            is_word(owner, "Self") || is_word(owner, ty)
+        }
+        (_, Reach::Associated(_)) => false,
+        ([.., last], Reach::Free) => !is_punct(last, '.') && !is_word(last, "fn"),
+        ([], Reach::Free) => true,
+    }
+}
+
+/// How many of the first tokens are `::<…>`.
+fn turbofish_length(tokens: &[TokenTree]) -> usize {
+    if !matches!(tokens, [first, second, open, ..] if is_punct(first, ':') && is_punct(second, ':') && is_punct(open, '<'))
+    {
+        return 0;
+    }
+    let mut depth = 0;
+    let closes = (2..tokens.len()).find(|&at| {
+        depth += i32::from(is_punct(&tokens[at], '<'));
+        depth -= i32::from(is_punct(&tokens[at], '>') && !is_punct(&tokens[at - 1], '-'));
+        depth == 0
+    });
+    closes.map_or(0, |at| at + 1)
+}
+
+/// Where a closure is routed, as in `get(|| async { … })`.
+pub fn routed_closure(tokens: TokenStream) -> Option<Span> {
+    const ROUTING: [&str; 11] =
+        ["get", "post", "put", "patch", "delete", "head", "options", "trace", "connect", "on", "fallback"];
+    let tokens: Vec<_> = tokens.into_iter().collect();
+    tokens.iter().enumerate().find_map(|(at, token)| {
+        let TokenTree::Group(group) = token else { return None };
+        let is_routing = match &tokens[..at] {
+            // Iterators have an `any` too.
+            [.., dot, name] if is_punct(dot, '.') && is_word(name, "any") => false,
+            [.., name] => is_word(name, "any") || ROUTING.iter().any(|routing| is_word(name, routing)),
+            [] => false,
+        };
+        let closure = group.stream().into_iter().find(|token| is_routing && is_punct(token, '|'));
+        closure.map(|bar| bar.span()).or_else(|| routed_closure(group.stream()))
+    })
+}
+
+pub fn has_word(tokens: TokenStream, is_it: impl Fn(&str) -> bool + Copy) -> bool {
+    tokens.into_iter().any(|token| match token {
+        TokenTree::Ident(word) => is_it(&word.to_string()),
+        TokenTree::Group(group) => has_word(group.stream(), is_it),
+        _ => false,
+    })
+}
+
+fn is_punct(token: &TokenTree, mark: char) -> bool {
+    matches!(token, TokenTree::Punct(punct) if punct.as_char() == mark)
+}
+
+fn is_word(token: &TokenTree, word: &str) -> bool {
+    matches!(token, TokenTree::Ident(ident) if ident == word)
+}
+
+fn is_parenthesised(token: Option<&TokenTree>) -> bool {
+    matches!(token, Some(TokenTree::Group(group)) if group.delimiter() == Delimiter::Parenthesis)
+}

@@ -1,0 +1,89 @@
+use std::time::Duration;
+
+/// An instant or a span in microseconds, the finest unit that Redis can also count in.
+pub(crate) type Micros = u64;
+
+/// Converts a span, rounding up so that no window is shorter than asked for.
+pub(crate) fn micros(span: Duration) -> Micros {
+    span.as_nanos().div_ceil(1000).try_into().unwrap_or(u64::MAX)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Algorithm {
+    FixedWindow,
+    SlidingWindow,
+    TokenBucket,
+    Concurrency,
+}
+
+/// A limit's numbers. None is zero, and `capacity` and `refill` fit in 30 bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Rule {
+    pub algorithm: Algorithm,
+    /// The most permits that a key can have in use.
+    pub capacity: u64,
+    /// The window, or the span in which a bucket gains `refill` tokens.
+    pub window: Micros,
+    /// Token bucket only.
+    pub refill: u64,
+    /// Sliding window only.
+    pub segment: Micros,
+}
+
+impl Rule {
+    /// The longest that a bucket may take to refill. It keeps every instant below 2^53.
+    pub const LONGEST_REFILL: Micros = 3660 * 86_400 * 1_000_000;
+
+    pub fn fixed_window(capacity: u64, window: Micros) -> Self {
+        Self { algorithm: Algorithm::FixedWindow, window, ..Self::concurrency(capacity) }
+    }
+
+    pub fn sliding_window(capacity: u64, window: Micros, segments: u64) -> Self {
+        Self {
+            algorithm: Algorithm::SlidingWindow,
+            window,
+            segment: window.div_ceil(segments),
+            ..Self::concurrency(capacity)
+        }
+    }
+
+    pub fn token_bucket(capacity: u64, refill: u64, period: Micros) -> Self {
+        // In lowest terms, the state of a bucket with any ordinary rate packs into one word.
+        let common = greatest_common_divisor(period, refill);
+        Self {
+            algorithm: Algorithm::TokenBucket,
+            window: period / common,
+            refill: refill / common,
+            ..Self::concurrency(capacity)
+        }
+    }
+
+    pub fn concurrency(capacity: u64) -> Self {
+        Self { algorithm: Algorithm::Concurrency, capacity, window: 1, refill: 1, segment: 1 }
+    }
+
+    /// Whether permits come back with time, rather than by being released.
+    #[inline]
+    pub fn is_timed(&self) -> bool {
+        self.algorithm != Algorithm::Concurrency
+    }
+
+    /// The span in which the whole capacity comes back.
+    pub fn recovery(&self) -> Option<Micros> {
+        match self.algorithm {
+            Algorithm::FixedWindow | Algorithm::SlidingWindow => Some(self.window),
+            Algorithm::TokenBucket => {
+                let ticks = u128::from(self.capacity) * u128::from(self.window);
+                Some(ticks.div_ceil(self.refill.into()).try_into().unwrap_or(u64::MAX))
+            }
+            Algorithm::Concurrency => None,
+        }
+    }
+}
+
+fn greatest_common_divisor(mut a: u64, mut b: u64) -> u64 {
+    while b != 0 {
+        (a, b) = (b, a % b);
+    }
+    a
+}

@@ -1,0 +1,24 @@
+use super::{Micros, PACKED_BITS};
+
+/// Leaves 50 bits for the time, which is 35 years of uptime.
+const COUNT_BITS: u32 = 12;
+
+/// A number of permits that all come back one window after `at`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Stamp {
+    pub at: Micros,
+    pub count: u64,
+}
+
+impl Stamp {
+    #[inline]
+    pub fn pack(self) -> Option<u64> {
+        let fits = self.count >> COUNT_BITS == 0 && self.at >> (PACKED_BITS - COUNT_BITS) == 0;
+        fits.then_some(self.at << COUNT_BITS | self.count)
+    }
+
+    #[inline]
+    pub fn unpack(bits: u64) -> Self {
+        Self { at: bits >> COUNT_BITS, count: bits & ((1 << COUNT_BITS) - 1) }
+    }
+}

@@ -1,0 +1,162 @@
+//! What an attribute makes of a handler.
+
+use std::{fmt, future::Pending, marker::PhantomData, ops::Deref, pin::Pin, sync::atomic::Ordering::Relaxed};
+
+use axum::{extract::Request, handler::Handler, http::Extensions};
+
+use super::{
+    coverage::{self, GlobalApplied, GroupApplied},
+    gate::{Gated, Next, gate},
+    prepaid::{self, Lifts},
+    probe,
+};
+use crate::{
+    policy::{Declaration, Order, Purpose, Rejection, Target, complain},
+    store::Reason,
+};
+
+/// A handler under `#[enable_rate_limiting]` or `#[disable_rate_limiting]`.
+///
+/// Route it like any handler. It cannot be called like a function, since that would skip its
+/// limit unnoticed; a unit test says `login.unlimited()(args).await`.
+pub struct Endpoint<F> {
+    declaration: &'static Declaration,
+    function: F,
+}
+
+/// The future of an [`Endpoint`]'s function, whose own type has no name.
+pub type HandlerFuture<R> = Pin<Box<dyn Future<Output = R> + Send>>;
+
+impl<F: Copy> Endpoint<F> {
+    #[doc(hidden)]
+    pub const fn new(declaration: &'static Declaration, function: F) -> Self {
+        Self { declaration, function }
+    }
+
+    /// The handler as a plain async function, with no limit.
+    ///
+    /// If its return type has an `impl Trait` in it, the function returns a `Response`.
+    pub const fn unlimited(&self) -> F {
+        self.function
+    }
+}
+
+impl<F: Copy> Clone for Endpoint<F> {
+    #[inline]
+    fn clone(&self) -> Self {
+        probe::announce(|| self.declaration.into());
+        Self::new(self.declaration, self.function)
+    }
+}
+
+impl<F, T, S> Handler<T, S> for Endpoint<F>
+where
+    F: Handler<T, S> + Copy,
+    T: 'static,
+    S: Send + 'static,
+{
+    type Future = Gated<F::Future>;
+
+    #[inline]
+    fn call(self, request: Request, state: S) -> Self::Future {
+        let Self { declaration, function } = self;
+        let is_exempt = declaration.uses.is_empty();
+        notice_farther_limits(declaration, request.extensions());
+        prepaid::refund(request.extensions(), if is_exempt { Lifts::Everything } else { Lifts::Groups });
+        if is_exempt {
+            return Gated::open(function.call(request, state));
+        }
+        let Some(limiter) = coverage::limiter(request.extensions()) else {
+            return Gated::refused(uncovered(declaration), request.into_parts().0);
+        };
+        let order = Order {
+            target: Target::Handler(declaration),
+            purpose: Purpose::Enforce,
+            also: Some(Target::Global),
+        };
+        gate(&limiter.settings(), order, request, Call { function, state, extractors: PhantomData })
+    }
+}
+
+struct Call<F, T, S> {
+    function: F,
+    state: S,
+    extractors: PhantomData<fn() -> T>,
+}
+
+impl<F: Handler<T, S>, T: 'static, S: Send + 'static> Next<axum::body::Body> for Call<F, T, S> {
+    type Future = F::Future;
+
+    #[inline]
+    fn call(self, request: Request) -> F::Future {
+        self.function.call(request, self.state)
+    }
+
+    fn detach(self) -> impl FnOnce(Request) -> F::Future + Send + 'static {
+        |request| self.call(request)
+    }
+}
+
+#[cold]
+fn uncovered(Declaration { handler, complaints, uses, .. }: &Declaration) -> Rejection {
+    let fix = "add `.layer(limiter.layer())` to the router after this route";
+    complain(complaints, format_args!("no limiter covers {handler}, so it answers 500: {fix}"));
+    Rejection::without_limit(uses.first().map_or("", |named| named.policy), Reason::Misconfigured)
+}
+
+/// Warns once if a limit that this handler should have lifted could not see it.
+#[inline]
+fn notice_farther_limits(declaration: &Declaration, extensions: &Extensions) {
+    let Declaration { handler, uses, warned, .. } = declaration;
+    let unlifted = extensions.get::<GroupApplied>().is_some()
+        || (uses.is_empty() && extensions.get::<GlobalApplied>().is_some());
+    if unlifted && !warned.load(Relaxed) && !warned.swap(true, Relaxed) {
+        tracing::warn!(
+            target: "ratelimit",
+            "{handler} is hidden from a limiter's layer, so the global or group limit that it should lift \
+             still applies. Add the layer with `Router::layer`, mount routers with `nest` rather than \
+             `nest_service`, and keep any `Buffer` outside the layer"
+        );
+    }
+}
+
+impl<F> fmt::Debug for Endpoint<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Endpoint").field(&self.declaration.handler).finish()
+    }
+}
+
+#[cfg(feature = "aide")]
+impl<F, I, O> aide::operation::OperationHandler<I, O> for Endpoint<F>
+where
+    F: aide::operation::OperationHandler<I, O>,
+    I: aide::OperationInput,
+    O: aide::OperationOutput,
+{
+}
+
+/// The type of the arguments and the result of a direct call to an [`Endpoint`]. It has no value.
+#[derive(Debug)]
+pub enum CallItWithUnlimited {}
+
+/// `#[debug_handler]` writes a call to the handler, with `panic!()` for each argument, in a
+/// function that is never used. These let that call compile, and no other.
+macro_rules! uncallable {
+    ($($argument:ident)*) => {
+        #[doc(hidden)]
+        impl<$($argument,)* R> Deref for Endpoint<fn($($argument),*) -> R> {
+            type Target = fn($(uncallable!(@never $argument)),*) -> Pending<CallItWithUnlimited>;
+
+            fn deref(&self) -> &Self::Target {
+                // Evaluated only for a call that is really in the program.
+                const { panic!("a rate-limited handler cannot be called directly: write `handler.unlimited()()`") }
+            }
+        }
+        uncallable!(@fewer $($argument)*);
+    };
+    (@never $argument:ident) => { CallItWithUnlimited };
+    (@fewer) => {};
+    (@fewer $first:ident $($rest:ident)*) => { uncallable!($($rest)*); };
+}
+
+uncallable!(A B C D E F G H I J K L M N O P);

@@ -1,0 +1,133 @@
+//! Layers that give a group of routes a policy, or exempt it.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    task::{Context, Poll},
+};
+
+use axum::{
+    extract::MatchedPath,
+    http::{Request, StatusCode},
+    response::{IntoResponse, Response},
+};
+use tower_layer::Layer;
+use tower_service::Service;
+
+use super::{
+    coverage::{self, GroupApplied},
+    gate::{Gated, gate},
+    prepaid::{self, Lifts},
+    probe::{self, Declared},
+};
+use crate::policy::{BuildError, Order, Purpose, RateLimiter, Target};
+
+/// The layer from [`RateLimiter::policy_layer`] or [`RateLimiter::exempt_layer`].
+#[derive(Clone, Debug)]
+pub struct GroupLayer {
+    limiter: RateLimiter,
+    declared: Declared,
+}
+
+impl RateLimiter {
+    /// Applies the policy `name` to a group of routes. Add it with `Router::route_layer`.
+    ///
+    /// A handler's own attribute, or a group further in, takes its place.
+    ///
+    /// # Errors
+    /// If there is no such policy.
+    pub fn policy_layer(&self, name: &str) -> Result<GroupLayer, BuildError> {
+        Ok(self.group(Some(Target::Named(self.hold_name(name)?))))
+    }
+
+    /// Lifts the global limit and any outer group's from a group of routes. Add it with
+    /// `Router::route_layer`.
+    ///
+    /// A handler's own attribute, or a group further in, takes its place.
+    #[must_use]
+    pub fn exempt_layer(&self) -> GroupLayer {
+        self.group(None)
+    }
+
+    fn group(&self, target: Option<Target>) -> GroupLayer {
+        // Odd, so as not to be the address that identifies a handler's declaration.
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let declared = Declared { id: NEXT_ID.fetch_add(2, Relaxed), target };
+        GroupLayer { limiter: self.clone(), declared }
+    }
+}
+
+impl<S: Clone> Layer<S> for GroupLayer {
+    type Service = Group<S>;
+
+    fn layer(&self, inner: S) -> Group<S> {
+        let route = Route { layer: self.clone(), nearer: probe::nearest(&inner) };
+        Group { route: Arc::new(route), inner }
+    }
+}
+
+/// A route behind a [`GroupLayer`].
+#[derive(Debug)]
+pub struct Group<S> {
+    route: Arc<Route>,
+    inner: S,
+}
+
+#[derive(Debug)]
+struct Route {
+    layer: GroupLayer,
+    nearer: Option<Declared>,
+}
+
+impl<S: Clone> Clone for Group<S> {
+    fn clone(&self) -> Self {
+        probe::announce(|| self.route.nearer.as_ref().unwrap_or(&self.route.layer.declared).clone());
+        Self { route: self.route.clone(), inner: self.inner.clone() }
+    }
+}
+
+impl<S, B> Service<Request<B>> for Group<S>
+where
+    S: Service<Request<B>, Response: IntoResponse, Future: Send + 'static> + Clone + Send + 'static,
+    B: Send + 'static,
+{
+    type Response = Response;
+    type Error = S::Error;
+    type Future = Gated<S::Future>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, mut request: Request<B>) -> Self::Future {
+        let Route { layer: GroupLayer { limiter, declared }, nearer } = &*self.route;
+        let is_routed = request.extensions().get::<MatchedPath>().is_some();
+        let Some(target) = declared.target.clone() else {
+            match nearer {
+                Some(_) => prepaid::refund(request.extensions(), Lifts::Groups),
+                None if is_routed => prepaid::refund(request.extensions(), Lifts::Everything),
+                // A nested service, or a fallback that `Router::layer` wrapped by mistake. They
+                // look alike until the response, and the second must not exempt every 404.
+                None => prepaid::lifted(request.extensions(), Lifts::Everything)
+                    .for_each(|deposit| deposit.with(|admission| admission.count_only_if(is_not_found))),
+            }
+            return Gated::open(self.inner.call(request));
+        };
+        prepaid::refund(request.extensions(), Lifts::Groups);
+        let (purpose, also) = if let Some(nearer) = nearer {
+            (prepaid::purpose(nearer, request.method(), is_routed), None)
+        } else {
+            request.extensions_mut().insert(GroupApplied);
+            let is_covered =
+                coverage::limiter(request.extensions()).is_some_and(|covering| covering.is(limiter));
+            (Purpose::Enforce, is_covered.then_some(Target::Global))
+        };
+        gate(&limiter.settings(), Order { target, purpose, also }, request, &mut self.inner)
+    }
+}
+
+fn is_not_found(response: &Response) -> bool {
+    response.status() == StatusCode::NOT_FOUND
+}

@@ -1,0 +1,65 @@
+//! Limits that a nearer declaration lifts, paid in advance until the request gets there.
+//!
+//! A route may hide other handlers beside the one that was found, and middleware may answer
+//! first. Such requests never collect their refund, so they are limited after all.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use axum::http::{Extensions, Method};
+
+use super::probe::Declared;
+use crate::policy::{Admission, Purpose};
+
+/// Shared by the request, which refunds it, and the response, which concludes what is left.
+#[derive(Clone)]
+pub(super) struct Deposit(Arc<Mutex<Admission>>);
+
+/// A request's deposits, each with whether it stands in for a global limit.
+#[derive(Clone, Default)]
+struct Deposits(Vec<(Deposit, bool)>);
+
+/// Which deposits a declaration lifts.
+#[derive(Clone, Copy)]
+pub(super) enum Lifts {
+    Groups,
+    Everything,
+}
+
+/// One twin for each declaration and method, so that no route drains another's.
+pub(super) fn purpose(declared: &Declared, method: &Method, is_routed: bool) -> Purpose {
+    use Method as M;
+    const METHODS: [Method; 9] =
+        [M::GET, M::HEAD, M::POST, M::PUT, M::PATCH, M::DELETE, M::OPTIONS, M::TRACE, M::CONNECT];
+    // A client can invent methods without end, so those share one.
+    let method = METHODS.iter().take_while(|known| *known != method).count() as u64;
+    Purpose::Prepay { salt: [declared.id, method << 1 | u64::from(is_routed)] }
+}
+
+impl Deposit {
+    pub fn make(extensions: &mut Extensions, admission: Admission, is_global: bool) -> Self {
+        let deposit = Self(Arc::new(Mutex::new(admission)));
+        extensions.get_or_insert_default::<Deposits>().0.push((deposit.clone(), is_global));
+        deposit
+    }
+
+    pub fn take(&self) -> Admission {
+        self.with(std::mem::take)
+    }
+
+    pub fn with<R>(&self, change: impl FnOnce(&mut Admission) -> R) -> R {
+        change(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+#[inline]
+pub(super) fn lifted(extensions: &Extensions, lifts: Lifts) -> impl Iterator<Item = &Deposit> {
+    let deposits = extensions.get::<Deposits>().into_iter().flat_map(|deposits| &deposits.0);
+    deposits.filter_map(move |(deposit, is_global)| {
+        (!is_global || matches!(lifts, Lifts::Everything)).then_some(deposit)
+    })
+}
+
+#[inline]
+pub(super) fn refund(extensions: &Extensions, lifts: Lifts) {
+    lifted(extensions, lifts).for_each(|deposit| deposit.take().refund());
+}

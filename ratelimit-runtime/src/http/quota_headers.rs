@@ -1,0 +1,93 @@
+//! The headers that tell a client what is left of the tightest limit that applied.
+
+use std::{
+    fmt::Write,
+    time::{Duration, SystemTime},
+};
+
+use axum::{
+    http::{HeaderMap, HeaderName, HeaderValue},
+    response::Response,
+};
+
+use crate::{
+    algorithm::Quota,
+    policy::{Announcement, QuotaHeaders},
+};
+
+const POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
+const STATE: HeaderName = HeaderName::from_static("ratelimit");
+const LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
+const REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
+const RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
+
+/// What a gate further in has already written.
+#[derive(Clone, Copy)]
+enum Written {
+    Admitted(Quota),
+    Refused,
+}
+
+/// Rounds up, so that a client who waits this long has waited enough.
+pub(super) fn whole_seconds(wait: Duration) -> u64 {
+    wait.as_secs() + u64::from(wait.subsec_nanos() > 0)
+}
+
+/// Writes the headers for a limit that admitted the request, unless a tighter one is there.
+pub(super) fn offer(response: &mut Response, announcement: &Announcement) {
+    let is_tightest = match response.extensions().get::<Written>() {
+        None => true,
+        Some(Written::Admitted(written)) => announcement.quota.slack() < written.slack(),
+        Some(Written::Refused) => false,
+    };
+    if is_tightest {
+        write(response.headers_mut(), announcement);
+        response.extensions_mut().insert(Written::Admitted(announcement.quota));
+    }
+}
+
+/// Writes the headers for the limit that refused the request.
+pub(super) fn insist(response: &mut Response, announcement: &Announcement) {
+    write(response.headers_mut(), announcement);
+    response.extensions_mut().insert(Written::Refused);
+}
+
+fn write(headers: &mut HeaderMap, announcement: &Announcement) {
+    match announcement.format {
+        QuotaHeaders::IetfDraft10 => write_ietf(headers, announcement, ('r', 't')),
+        QuotaHeaders::IetfDraft12 => write_ietf(headers, announcement, ('a', 'w')),
+        QuotaHeaders::XRateLimit => write_legacy(headers, &announcement.quota),
+    }
+}
+
+/// Policy names need no escaping in a structured-field string: `build` has seen to that.
+fn write_ietf(headers: &mut HeaderMap, announcement: &Announcement, (left, wait): (char, char)) {
+    let Announcement { policy, quota, window, .. } = announcement;
+    let mut terms = String::with_capacity(policy.len() + 48);
+    let _ = write!(terms, "\"{policy}\";q={}", quota.limit);
+    match window {
+        None => terms.push_str(";qu=\"concurrent-requests\""),
+        Some(window) if window % 1_000_000 == 0 => drop(write!(terms, ";w={}", window / 1_000_000)),
+        // The field has only whole seconds, and a rounded window would misstate the rate.
+        Some(_) => {}
+    }
+    let mut state = String::with_capacity(policy.len() + 32);
+    let _ = write!(state, "\"{policy}\";{left}={}", quota.remaining);
+    if let Some(more_in) = quota.more_in {
+        let _ = write!(state, ";{wait}={}", whole_seconds(more_in));
+    }
+    for (name, value) in [(POLICY, terms), (STATE, state)] {
+        if let Ok(value) = HeaderValue::try_from(value) {
+            headers.insert(name, value);
+        }
+    }
+}
+
+fn write_legacy(headers: &mut HeaderMap, quota: &Quota) {
+    headers.insert(LIMIT, quota.limit.into());
+    headers.insert(REMAINING, quota.remaining.into());
+    match (quota.more_in, SystemTime::UNIX_EPOCH.elapsed()) {
+        (Some(more_in), Ok(now)) => headers.insert(RESET, whole_seconds(now + more_in).into()),
+        _ => headers.remove(RESET),
+    };
+}

@@ -1,0 +1,53 @@
+//! The response to a refused request.
+
+use axum::{
+    body::Body,
+    http::{
+        HeaderValue, StatusCode,
+        header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER},
+    },
+    response::{IntoResponse, Response},
+};
+
+use super::quota_headers::{self, whole_seconds};
+use crate::{policy::Rejection, store::Reason};
+
+/// What [`document`] would write for the refusal that a flood gets.
+const LIMIT_REACHED: &str = r#"{"type":"about:blank","title":"Too Many Requests","status":429,"detail":"the rate limit was reached"}"#;
+
+impl IntoResponse for Rejection {
+    fn into_response(self) -> Response {
+        let mut response = Response::new(document(self.status, self.reason()));
+        *response.status_mut() = self.status;
+        response
+            .headers_mut()
+            .insert(CONTENT_TYPE, const { HeaderValue::from_static("application/problem+json") });
+        complete(response, &self)
+    }
+}
+
+/// An RFC 9457 problem document. Nothing in it comes from the request, or needs escaping.
+fn document(status: StatusCode, reason: Reason) -> Body {
+    if (status, reason) == (StatusCode::TOO_MANY_REQUESTS, Reason::LimitReached) {
+        return LIMIT_REACHED.into();
+    }
+    let (title, status) = (status.canonical_reason().unwrap_or("Refused"), status.as_u16());
+    format!(r#"{{"type":"about:blank","title":"{title}","status":{status},"detail":"{reason}"}}"#).into()
+}
+
+/// Adds what every refusal needs, whoever wrote the response.
+pub(super) fn complete(mut response: Response, rejection: &Rejection) -> Response {
+    if response.status() == StatusCode::OK {
+        *response.status_mut() = rejection.status;
+    }
+    let headers = response.headers_mut();
+    headers.entry(CACHE_CONTROL).or_insert(const { HeaderValue::from_static("no-store") });
+    if let Some(wait) = rejection.retry_after() {
+        // Some clients take zero to mean at once, and others to mean a wait of their own.
+        headers.entry(RETRY_AFTER).or_insert_with(|| whole_seconds(wait).max(1).into());
+    }
+    if let Some(announcement) = &rejection.announcement {
+        quota_headers::insist(&mut response, announcement);
+    }
+    response
+}

@@ -1,0 +1,216 @@
+//! What one request owes each of its limits.
+
+use std::{borrow::Cow, fmt, sync::atomic::Ordering::Relaxed};
+
+use smallvec::SmallVec;
+
+use super::{
+    compile::key_fault,
+    definition::{Body, Options, Part, Planner, Policy},
+    key::{Key, Source},
+    limit::Terms,
+    log::complain,
+    observer::Event,
+    order::{Purpose, Target},
+    partition::Subject,
+    rejection::Rejection,
+    settings::{ActivePlan, ActivePolicy, Counters, MAX_LIMITS, Settings, Slot},
+};
+use crate::{
+    algorithm::Algorithm,
+    store::{Ask, Claim, Reason},
+};
+
+pub(super) struct Bill<'a> {
+    settings: &'a Settings,
+    purpose: Purpose,
+    pub claims: SmallVec<[Claim<'a>; 2]>,
+    /// The claims of report-only limits.
+    pub trials: Vec<Claim<'a>>,
+    /// Indexed by a claim's id.
+    pub items: SmallVec<[Item<'a>; 2]>,
+}
+
+pub(super) struct Item<'a> {
+    pub policy: &'a ActivePolicy,
+    pub options: Cow<'a, Options>,
+    pub lacks_key: Option<Lack>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Lack {
+    ForGood,
+    /// Middleware further in may supply it.
+    SoFar,
+}
+
+/// One limit as it applies to one request.
+struct Line<'a, 'k> {
+    policy: &'a ActivePolicy,
+    terms: &'k Terms,
+    key: &'k Key,
+    options: Cow<'a, Options>,
+    counters: &'a Counters,
+    cost: u64,
+}
+
+impl<'a> Bill<'a> {
+    #[inline]
+    pub fn new(settings: &'a Settings, purpose: Purpose) -> Self {
+        Self { settings, purpose, claims: SmallVec::new(), trials: Vec::new(), items: SmallVec::new() }
+    }
+
+    /// Adds the target's limits, other than those that a plan chooses.
+    #[inline]
+    pub fn add_limits(&mut self, target: &Target, subject: &mut Subject<'_>) -> Result<(), Rejection> {
+        for policy in target.policies(self.settings) {
+            let (policy, cost) = policy.map_err(|name| target.unknown(name))?;
+            for limit in &policy.limits {
+                let (terms, key, counters) = (&limit.terms, &limit.key, &limit.counters);
+                let options = Cow::Borrowed(&limit.options);
+                self.add(Line { policy, terms, key, options, counters, cost }, subject)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Asks the target's plans, and adds the limits that they choose.
+    pub async fn add_plans(&mut self, target: &Target, subject: &mut Subject<'_>) -> Result<(), Rejection> {
+        for (policy, cost) in target.policies(self.settings).flatten() {
+            for plan in &policy.plans {
+                let chosen = match (&plan.planner, subject.request.as_deref()) {
+                    (Planner::Plain(choose), Some(request)) => choose(request),
+                    (Planner::Async(choose), Some(request)) => choose(request).await,
+                    (_, None) => {
+                        return Err(misconfigured(policy, format_args!("a plan cannot be used by hand")));
+                    }
+                };
+                self.add_chosen(policy, plan, &chosen, cost, subject)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_chosen(
+        &mut self,
+        policy: &'a ActivePolicy,
+        plan: &'a ActivePlan,
+        chosen: &Policy,
+        cost: u64,
+        subject: &mut Subject<'_>,
+    ) -> Result<(), Rejection> {
+        let fault =
+            |fault: &dyn fmt::Display| misconfigured(policy, format_args!("its plan chose wrongly: {fault}"));
+        if chosen.parts.len() > MAX_LIMITS {
+            return Err(fault(&format_args!("over {MAX_LIMITS} limits")));
+        }
+        let mut earlier = SmallVec::<[_; MAX_LIMITS]>::new();
+        for Part { body, options } in &chosen.parts {
+            let Body::Limit(limit, key) = body else {
+                return Err(fault(&"another plan"));
+            };
+            let terms = &limit.terms().map_err(|errors| fault(&errors[0]))?;
+            key_fault(key).map_or(Ok(()), |error| Err(fault(&error)))?;
+            let timed = limit.algorithm != Algorithm::Concurrency;
+            let counters = &plan.counters[Slot::of(timed, key, earlier.iter().copied()).index()];
+            earlier.push((timed, key));
+            counters.real.cap(terms.max_keys);
+            let options = Cow::Owned(options.clone().within(&plan.options));
+            self.add(Line { policy, terms, key, options, counters, cost }, subject)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn add(&mut self, line: Line<'a, '_>, subject: &mut Subject<'_>) -> Result<(), Rejection> {
+        let Line { policy, terms, key, options, counters, cost } = line;
+        let partitioner = &self.settings.partitioner;
+        let located = partitioner.locate(key, subject);
+        let mut claim = Claim {
+            counter: &counters.real,
+            key: 0.into(),
+            ask: Ask {
+                rule: terms.rule,
+                permits: 1,
+                // A refund needs the quota too.
+                report: self.settings.quota_headers.is_some()
+                    || options.count_if.is_some()
+                    || !matches!(self.purpose, Purpose::Enforce),
+            },
+            queue: terms.queue.filter(|_| !options.report_only),
+            shared: !options.local,
+            common: matches!(key.source, Source::Everyone),
+            id: self.items.len(),
+        };
+        match (self.purpose, located) {
+            (Purpose::Prepay { .. }, _) if options.report_only => return Ok(()),
+            (Purpose::Prepay { salt }, _) => {
+                claim.key = partitioner.salted(located.map(|located| located.partition), salt);
+                (claim.counter, claim.queue, claim.shared) = (&counters.twin, None, false);
+            }
+            (_, Some(located)) => {
+                claim.key = located.partition;
+                if terms.rule.is_timed() {
+                    claim.ask.permits = self.weigh(cost, &options, subject);
+                }
+            }
+            (_, None) => {
+                let rejection = misconfigured(policy, format_args!("{NO_ADDRESS}"));
+                return if options.report_only { Ok(()) } else { Err(rejection) };
+            }
+        }
+        if options.report_only {
+            self.trials.push(claim);
+        } else {
+            self.claims.push(claim);
+        }
+        let lacks_key = located.filter(|located| located.fell_back);
+        let lacks_key = lacks_key.map(|_| if key.may_come_later() { Lack::SoFar } else { Lack::ForGood });
+        self.items.push(Item { policy, options, lacks_key });
+        Ok(())
+    }
+
+    #[inline]
+    fn weigh(&self, declared: u64, options: &Options, subject: &Subject<'_>) -> u64 {
+        match (self.purpose, &options.cost, subject.request.as_deref()) {
+            (Purpose::ByHand { cost }, ..) => cost,
+            (_, Some(computed), Some(request)) => computed(request).saturating_mul(declared).max(declared),
+            _ => declared,
+        }
+        .max(1)
+    }
+
+    /// Reports the limits whose key the request lacked.
+    #[inline]
+    pub fn note_fallbacks(&self, target: &Target) {
+        if !matches!(self.purpose, Purpose::Enforce) {
+            return;
+        }
+        for Item { policy, lacks_key, .. } in self.items.iter().filter(|item| item.lacks_key.is_some()) {
+            self.settings.watch.tell(Event::KeyFallback { policy: &policy.name });
+            // A handler's policy runs after all middleware, but a layer may sit too far out.
+            let suspect = *lacks_key == Some(Lack::SoFar) && !matches!(target, Target::Handler(_));
+            if suspect
+                && !policy.warned_of_fallback.load(Relaxed)
+                && !policy.warned_of_fallback.swap(true, Relaxed)
+            {
+                tracing::warn!(
+                    target: "ratelimit",
+                    policy = &*policy.name,
+                    "a request lacked this policy's key, and was counted under its address. If middleware \
+                     supplies the key, add it after the limiter's layer, so that it runs first"
+                );
+            }
+        }
+    }
+}
+
+const NO_ADDRESS: &str = "it needs the client's address, and the request has none. Serve the app with \
+    `.into_make_service_with_connect_info::<SocketAddr>()`; in a test, add `MockConnectInfo` after the \
+    limiter's layer; on a Unix socket, set a `proxy`";
+
+#[cold]
+fn misconfigured(policy: &ActivePolicy, fault: fmt::Arguments<'_>) -> Rejection {
+    complain(&policy.complaints, format_args!("the policy {:?} cannot be applied: {fault}", policy.name));
+    Rejection::without_limit(&policy.name, Reason::Misconfigured)
+}

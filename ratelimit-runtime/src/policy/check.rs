@@ -1,0 +1,224 @@
+//! One request against its policies, from the bill to the verdict.
+
+use axum::extract::MatchedPath;
+
+use super::{
+    admission::{Admission, HeldPermit, Hold},
+    bill::{Bill, Lack},
+    observer::{Event, Outcome},
+    order::{Order, Purpose},
+    partition::Subject,
+    rejection::{Announcement, Rejection},
+    settings::{ActivePolicy, Settings},
+    waiting::Waiting,
+};
+use crate::{
+    algorithm::Quota,
+    store::{Claim, Denial, Grants, Reason, Store},
+};
+
+const REFUSALS_LOGGED_PER_SECOND: u64 = 10;
+
+pub(crate) struct Check<'a> {
+    pub settings: &'a Settings,
+    pub order: &'a Order,
+    pub subject: Subject<'a>,
+}
+
+impl<'a> Check<'a> {
+    /// Whether [`now`](Self::now) will do, which spares the request a boxed future.
+    #[inline]
+    pub fn is_immediate(settings: &Settings, order: &Order) -> bool {
+        settings.immediate || order.target.policies(settings).flatten().all(|(policy, _)| policy.immediate)
+    }
+
+    #[inline]
+    pub fn is_exempt(&self) -> bool {
+        !self.settings.enabled
+            || self.subject.client.is_some_and(|client| self.settings.allow.contains(client))
+    }
+
+    /// [`run`](Self::run), for an order that [is immediate](Self::is_immediate).
+    #[inline]
+    pub fn now(mut self) -> Result<Admission, Rejection> {
+        let mut admission = Admission::default();
+        if self.is_exempt() {
+            return Ok(admission);
+        }
+        let mut bill = Bill::new(self.settings, self.order.purpose);
+        bill.add_limits(&self.order.target, &mut self.subject)?;
+        bill.note_fallbacks(&self.order.target);
+        match Store::take_now(&mut bill.claims) {
+            Ok(grants) => self.keep(&bill, &bill.claims, grants, &mut admission),
+            Err(denial) => {
+                let also = Store::check_now(&self.claims_of_a_retry());
+                return Err(self.reject(&bill, denial, also));
+            }
+        }
+        self.tell_admitted(&[]);
+        Ok(admission)
+    }
+
+    pub async fn run(mut self) -> Result<Admission, Rejection> {
+        let mut admission = Admission::default();
+        if self.is_exempt() {
+            return Ok(admission);
+        }
+        let Settings { store, watch, .. } = self.settings;
+        let mut bill = Bill::new(self.settings, self.order.purpose);
+        bill.add_limits(&self.order.target, &mut self.subject)?;
+        bill.add_plans(&self.order.target, &mut self.subject).await?;
+        bill.note_fallbacks(&self.order.target);
+
+        let mut waiting = Waiting::new(watch, &bill.items);
+        let outcome = store.take(&mut bill.claims, &mut waiting).await;
+        waiting.finish();
+        match outcome {
+            Ok(grants) => self.keep(&bill, &bill.claims, grants, &mut admission),
+            Err(denial) => {
+                let waits = denial.refusal.retry_after().is_some();
+                let claims = if waits { self.claims_of_a_retry() } else { Vec::new() };
+                return Err(self.reject(&bill, denial, store.check(&claims).await));
+            }
+        }
+
+        let mut would_refuse = Vec::new();
+        let mut trials = std::mem::take(&mut bill.trials);
+        let policy = |claim: &Claim<'_>| bill.items[claim.id].policy;
+        trials.sort_by_key(|claim| &policy(claim).name);
+        for trial in trials.chunk_by_mut(|one, other| policy(one).name == policy(other).name) {
+            match store.take(trial, &mut waiting).await {
+                Ok(grants) => self.keep(&bill, trial, grants, &mut admission),
+                Err(denial) => {
+                    let policy = bill.items[denial.id].policy;
+                    self.report(policy, trial, &denial, Outcome::WouldRefuse(denial.refusal.reason()));
+                    would_refuse.push(&*policy.name);
+                }
+            }
+        }
+        self.tell_admitted(&would_refuse);
+        Ok(admission)
+    }
+
+    /// The claims of [`Order::also`], as far as they can be known here.
+    fn claims_of_a_retry(&mut self) -> Vec<Claim<'a>> {
+        let mut bill = Bill::new(self.settings, Purpose::Enforce);
+        let known =
+            self.order.also.as_ref().filter(|also| also.policies(self.settings).all(|policy| policy.is_ok()));
+        match known {
+            Some(also)
+                if self.subject.client.is_some() && bill.add_limits(also, &mut self.subject).is_ok() =>
+            {
+                let is_certain = |claim: &&Claim<'_>| bill.items[claim.id].lacks_key != Some(Lack::SoFar);
+                bill.claims.iter().filter(is_certain).copied().collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// Keeps whatever the rest of the request needs from its grants, which is usually nothing.
+    #[inline]
+    fn keep(&self, bill: &Bill<'_>, claims: &[Claim<'_>], grants: Grants, admission: &mut Admission) {
+        for (claim, mut taken) in claims.iter().zip(grants) {
+            if !claim.ask.report && taken.grant.lease.is_none() {
+                continue;
+            }
+            let item = &bill.items[claim.id];
+            let enforcing = matches!(self.order.purpose, Purpose::Enforce);
+            let refundable = !enforcing || item.options.count_if.is_some();
+            let watch = Some(&self.settings.watch).filter(|_| !self.is_prepaying());
+            let quota = taken.quota.filter(|_| enforcing && !item.options.report_only);
+            admission.holds.push(Hold {
+                permits: claim.ask.permits,
+                announcement: self.announce(item.policy, claim, quota),
+                count_if: item.options.count_if.clone(),
+                refund: refundable.then(|| self.settings.store.refund_for(claim, &taken)).flatten(),
+                permit: taken
+                    .grant
+                    .lease
+                    .take()
+                    .map(|lease| HeldPermit::new(lease, watch, &item.policy.name)),
+            });
+        }
+    }
+
+    fn is_prepaying(&self) -> bool {
+        matches!(self.order.purpose, Purpose::Prepay { .. })
+    }
+
+    fn announce(
+        &self,
+        policy: &ActivePolicy,
+        claim: &Claim<'_>,
+        quota: Option<Quota>,
+    ) -> Option<Announcement> {
+        Some(Announcement {
+            format: self.settings.quota_headers?,
+            quota: quota?,
+            policy: policy.name.clone(),
+            window: claim.ask.rule.recovery(),
+        })
+    }
+
+    #[inline]
+    fn tell_admitted(&self, except: &[&str]) {
+        if self.settings.watch.observer.is_some() && !self.is_prepaying() {
+            for (policy, _) in self.order.target.policies(self.settings).flatten() {
+                if !except.contains(&&*policy.name) {
+                    self.settings
+                        .watch
+                        .tell(Event::Request { policy: &policy.name, outcome: Outcome::Admitted });
+                }
+            }
+        }
+    }
+
+    fn reject(&self, bill: &Bill<'_>, mut denial: Denial, also: Option<Denial>) -> Rejection {
+        if let Some(also) = also {
+            denial.refusal.cover(&also.refusal);
+        }
+        let item = &bill.items[denial.id];
+        let reason = denial.refusal.reason();
+        self.report(item.policy, &bill.claims, &denial, Outcome::Refused(reason));
+        let claim = bill.claims.iter().find(|claim| claim.id == denial.id);
+        Rejection {
+            policy: item.policy.name.clone(),
+            refusal: denial.refusal,
+            status: Rejection::status_for(reason).unwrap_or(self.settings.status),
+            announcement: claim
+                .and_then(|claim| self.announce(item.policy, claim, denial.quota))
+                .map(Box::new),
+            responder: item.options.on_rejected.as_ref().or(self.settings.on_rejected.as_ref()).cloned(),
+        }
+    }
+
+    fn report(&self, policy: &ActivePolicy, claims: &[Claim<'_>], denial: &Denial, outcome: Outcome) {
+        let watch = &self.settings.watch;
+        watch.tell(Event::Request { policy: &policy.name, outcome });
+        // An outage is logged once, by the store.
+        if !tracing::enabled!(target: "ratelimit", tracing::Level::INFO)
+            || denial.refusal.reason() == Reason::StoreUnavailable
+        {
+            return;
+        }
+        let Some(left_out) = policy.refusals.admit(watch.clock.now(), REFUSALS_LOGGED_PER_SECOND) else {
+            return;
+        };
+        let request = self.subject.request.as_deref();
+        // Only a digest has a low half, and an address is in `client` already.
+        let digest = claims.iter().find(|claim| claim.id == denial.id && claim.key.low != 0);
+        tracing::info!(
+            target: "ratelimit",
+            policy = &*policy.name,
+            client = self.subject.client.map(display),
+            key = digest.map(|claim| display(format!("{:016x}", claim.key.high))),
+            method = request.map(|request| request.method.as_str()),
+            route = request.and_then(|request| request.extensions.get()).map(MatchedPath::as_str),
+            reason = ?denial.refusal.reason(),
+            retry_after = denial.refusal.retry_after().map(|wait| wait.as_secs_f64()),
+            left_out = Some(left_out).filter(|left_out| *left_out > 0),
+            "{}",
+            if matches!(outcome, Outcome::WouldRefuse(_)) { "request would be refused" } else { "request refused" },
+        );
+    }
+}

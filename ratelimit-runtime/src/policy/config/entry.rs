@@ -1,0 +1,184 @@
+//! A policy's section in a config.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{
+        MapAccess, SeqAccess, Visitor,
+        value::{MapAccessDeserializer, SeqAccessDeserializer},
+    },
+};
+
+use super::values::{Status, Text};
+use crate::{
+    algorithm::Algorithm,
+    policy::{
+        definition::{Body, Options, Part, Policy},
+        key::Key,
+        limit::Limit,
+        problem::Problem,
+    },
+    store::QueueOrder,
+};
+
+/// One table, or a list of them for combined limits.
+#[derive(Clone, Debug)]
+pub(super) struct Entries(Vec<Entry>);
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table that describes a limit")]
+struct Entry {
+    algorithm: Option<AlgorithmName>,
+    limit: Option<u64>,
+    window: Option<Text<Duration>>,
+    per: Option<Text<Key>>,
+    burst: Option<u64>,
+    segments: Option<u64>,
+    queue: Option<u64>,
+    queue_order: Option<QueueOrder>,
+    max_wait: Option<Text<Duration>>,
+    max_keys: Option<u64>,
+    count_statuses: Option<Vec<Status>>,
+    report_only: Option<bool>,
+    local: Option<bool>,
+    unlimited: bool,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum AlgorithmName {
+    FixedWindow,
+    SlidingWindow,
+    TokenBucket,
+    Concurrency,
+}
+
+impl From<AlgorithmName> for Algorithm {
+    fn from(name: AlgorithmName) -> Self {
+        match name {
+            AlgorithmName::FixedWindow => Self::FixedWindow,
+            AlgorithmName::SlidingWindow => Self::SlidingWindow,
+            AlgorithmName::TokenBucket => Self::TokenBucket,
+            AlgorithmName::Concurrency => Self::Concurrency,
+        }
+    }
+}
+
+impl Entries {
+    /// The first entry changes the first limit in code, and so on. Any beyond those add limits.
+    pub fn lay_over(self, name: &str, code: Option<Policy>, problems: &mut Vec<Problem>) -> Policy {
+        if self.0.is_empty() {
+            problems.push(Problem::policy(name, "its list of limits is empty"));
+        }
+        let mut in_code = code.into_iter().flat_map(|policy| policy.parts);
+        let mut parts = Vec::new();
+        for entry in self.0 {
+            let code = in_code.next();
+            if !entry.unlimited {
+                parts.extend(
+                    entry.lay_over(code).map_err(|fault| problems.push(Problem::policy(name, fault))),
+                );
+            }
+        }
+        parts.extend(in_code);
+        Policy { parts }
+    }
+}
+
+impl Entry {
+    fn lay_over(mut self, code: Option<Part>) -> Result<Part, String> {
+        let (body, options) = code.map(|part| (part.body, part.options)).unzip();
+        let options = self.options(options.unwrap_or_default())?;
+        let body = match body {
+            Some(plan @ Body::Plan(_)) if !self.describes_a_limit() => plan,
+            Some(Body::Limit(limit, key)) => self.limit(Some(limit), Some(key))?,
+            Some(Body::Plan(_)) | None => self.limit(None, None)?,
+        };
+        Ok(Part { body, options })
+    }
+
+    fn describes_a_limit(&self) -> bool {
+        let counts = [self.limit, self.burst, self.segments, self.queue, self.max_keys];
+        counts.iter().any(Option::is_some)
+            || [&self.window, &self.max_wait].iter().any(|time| time.is_some())
+            || self.algorithm.is_some()
+            || self.queue_order.is_some()
+            || self.per.is_some()
+    }
+
+    fn options(&mut self, mut options: Options) -> Result<Options, String> {
+        if let Some(statuses) = self.count_statuses.take() {
+            if statuses.is_empty() {
+                return Err("`count_statuses` is empty, so nothing would be counted".into());
+            }
+            let counts = move |response: &axum::response::Response| {
+                statuses.iter().any(|status| status.0 == response.status())
+            };
+            options.count_if = Some(Arc::new(counts));
+        }
+        options.report_only = self.report_only.unwrap_or(options.report_only);
+        options.local = self.local.unwrap_or(options.local);
+        Ok(options)
+    }
+
+    fn limit(self, code: Option<Limit>, key: Option<Key>) -> Result<Body, String> {
+        let algorithm = self.algorithm.map(Algorithm::from).or(code.map(|limit| limit.algorithm));
+        let count = self.limit.or(code.map(|limit| limit.count));
+        let window = match (self.window, algorithm) {
+            (Some(Text(window)), _) => Some(window),
+            (None, Some(Algorithm::Concurrency)) => Some(Duration::ZERO),
+            (None, _) => code.map(|limit| limit.window).filter(|window| !window.is_zero()),
+        };
+        let key = self.per.map(|per| per.0).or(key);
+        let given = [
+            ("`algorithm`", algorithm.is_some()),
+            ("`limit`", count.is_some()),
+            ("`window`", window.is_some()),
+            ("`per`", key.is_some()),
+        ];
+        let (Some(algorithm), Some(count), Some(window), Some(key)) = (algorithm, count, window, key) else {
+            let missing: Vec<_> = given.iter().filter(|(_, given)| !given).map(|(name, _)| *name).collect();
+            return Err(format!("the config lacks {}, and no limit in code supplies it", missing.join(", ")));
+        };
+        let code = code.unwrap_or(Limit::new(algorithm, count, window));
+        let same_algorithm = |_: &u64| code.algorithm == algorithm;
+        let limit = Limit {
+            algorithm,
+            count,
+            window,
+            burst: self.burst.or(code.burst.filter(same_algorithm)),
+            segments: self.segments.or(code.segments.filter(same_algorithm)),
+            queue: self.queue.unwrap_or(code.queue),
+            queue_order: self.queue_order.unwrap_or(code.queue_order),
+            max_wait: self.max_wait.map_or(code.max_wait, |wait| wait.0),
+            max_keys: self.max_keys.unwrap_or(code.max_keys),
+        };
+        Ok(Body::Limit(limit, key))
+    }
+}
+
+// By hand, since an untagged enum would hide which key was wrong, and on which line.
+impl<'de> Deserialize<'de> for Entries {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct OneOrMany;
+
+        impl<'de> Visitor<'de> for OneOrMany {
+            type Value = Vec<Entry>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a table that describes a limit, or a list of them")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Vec<Entry>, A::Error> {
+                Ok(vec![Entry::deserialize(MapAccessDeserializer::new(table))?])
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Vec<Entry>, A::Error> {
+                Vec::deserialize(SeqAccessDeserializer::new(list))
+            }
+        }
+
+        deserializer.deserialize_any(OneOrMany).map(Self)
+    }
+}

@@ -1,0 +1,89 @@
+//! Limits and settings as data.
+
+mod entry;
+#[cfg(feature = "toml")]
+mod file;
+mod values;
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+#[cfg(feature = "toml")]
+pub use self::file::ConfigError;
+use self::{
+    entry::Entries,
+    values::{Status, Text},
+};
+use super::{
+    blueprint::Declared,
+    network::{Cidr, Networks},
+    problem::Problem,
+    proxy::{Forwarding, Peer, Trust},
+    rejection::QuotaHeaders,
+    settings::GLOBAL,
+};
+
+/// Limits and settings from a file or the environment, to lay over those declared in code.
+///
+/// Read one with `Config::from_toml` (feature `toml`), or through serde with a crate such as
+/// figment. [The manual](crate::manual::configuration) gives the format.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    enabled: Option<bool>,
+    allow: Option<Vec<Text<Cidr>>>,
+    ipv6_prefix: Option<u8>,
+    status: Option<Status>,
+    quota_headers: Option<QuotaHeaders>,
+    proxy: Option<ProxySection>,
+    global: Option<Entries>,
+    policies: BTreeMap<String, Entries>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "ProxyFields")]
+struct ProxySection(Forwarding);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with `header`, and `trusted` or `hops`")]
+struct ProxyFields {
+    header: Text<axum::http::HeaderName>,
+    trusted: Option<Vec<Text<Peer>>>,
+    hops: Option<usize>,
+}
+
+impl TryFrom<ProxyFields> for ProxySection {
+    type Error = String;
+
+    fn try_from(fields: ProxyFields) -> Result<Self, String> {
+        let trust = match (fields.trusted, fields.hops) {
+            (Some(peers), None) => Trust::peers(&Text::values(peers))?,
+            (None, Some(hops)) => Trust::hops(hops)?,
+            _ => return Err("give either `trusted` or `hops`".into()),
+        };
+        Ok(Self(Forwarding { header: fields.header.0, trust }))
+    }
+}
+
+impl Config {
+    /// What this config leaves out stays as it is in `code`.
+    pub(super) fn lay_over(self, mut code: Declared, problems: &mut Vec<Problem>) -> Declared {
+        for (name, entries) in self.policies {
+            let policy = entries.lay_over(&name, code.policies.remove(&name), problems);
+            code.policies.insert(name, policy);
+        }
+        if let Some(entries) = self.global {
+            code.global = Some(entries.lay_over(GLOBAL, code.global, problems));
+        }
+        Declared {
+            enabled: self.enabled.unwrap_or(code.enabled),
+            forwarding: self.proxy.map(|proxy| proxy.0).or(code.forwarding),
+            allow: self.allow.map_or(code.allow, |ranges| Networks::new(&Text::values(ranges))),
+            ipv6_prefix: self.ipv6_prefix.unwrap_or(code.ipv6_prefix),
+            status: self.status.map_or(code.status, |status| status.0),
+            quota_headers: self.quota_headers.or(code.quota_headers),
+            ..code
+        }
+    }
+}

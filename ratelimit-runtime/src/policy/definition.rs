@@ -1,0 +1,219 @@
+//! A policy as the user writes it.
+
+use std::{fmt, pin::Pin, sync::Arc};
+
+use axum::{
+    http::request::Parts,
+    response::{IntoResponse, Response},
+};
+
+use super::{
+    key::{Key, Source},
+    limit::Limit,
+    rejection::{Rejection, Responder, responder},
+};
+
+/// Limits that apply together, each with its key.
+///
+/// Options such as [`cost`](Self::cost) are set on the limits joined so far, so
+/// `a.report_only().and(b)` enforces `b`, and `a.and(b).report_only()` enforces neither.
+#[derive(Clone)]
+#[must_use]
+pub struct Policy {
+    pub(super) parts: Vec<Part>,
+}
+
+#[derive(Clone)]
+pub(super) struct Part {
+    pub body: Body,
+    pub options: Options,
+}
+
+#[derive(Clone)]
+pub(super) enum Body {
+    Limit(Limit, Key),
+    Plan(Planner),
+}
+
+#[derive(Clone)]
+pub(super) enum Planner {
+    Plain(Arc<dyn Fn(&Parts) -> Policy + Send + Sync>),
+    Async(Arc<dyn Fn(&Parts) -> PendingPolicy + Send + Sync>),
+}
+
+type PendingPolicy = Pin<Box<dyn Future<Output = Policy> + Send>>;
+type Cost = Arc<dyn Fn(&Parts) -> u64 + Send + Sync>;
+pub(super) type CountIf = Arc<dyn Fn(&Response) -> bool + Send + Sync>;
+
+#[derive(Clone, Default)]
+pub(super) struct Options {
+    pub cost: Option<Cost>,
+    pub count_if: Option<CountIf>,
+    pub on_rejected: Option<Responder>,
+    pub report_only: bool,
+    pub local: bool,
+}
+
+impl Options {
+    /// The options of a limit that a plan chose: its own, or else the plan's.
+    pub fn within(self, plan: &Self) -> Self {
+        Self {
+            cost: self.cost.or_else(|| plan.cost.clone()),
+            count_if: self.count_if.or_else(|| plan.count_if.clone()),
+            on_rejected: self.on_rejected.or_else(|| plan.on_rejected.clone()),
+            report_only: self.report_only || plan.report_only,
+            local: self.local || plan.local,
+        }
+    }
+}
+
+/// A [`Policy`]. The trait exists to explain why a bare [`Limit`] is not one.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a policy: a `Limit` must say whose it is",
+    label = "add `.per_ip()`, `.per(key)` or `.for_everyone()`"
+)]
+pub trait IntoPolicy: sealed::Sealed {
+    #[doc(hidden)]
+    fn into_policy(self) -> Policy;
+}
+
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for super::Policy {}
+}
+
+#[diagnostic::do_not_recommend]
+impl IntoPolicy for Policy {
+    fn into_policy(self) -> Policy {
+        self
+    }
+}
+
+impl Limit {
+    /// Gives each client address this limit.
+    pub fn per_ip(self) -> Policy {
+        self.per(Key::ip())
+    }
+
+    /// Gives each value of `key` this limit.
+    pub fn per(self, key: Key) -> Policy {
+        Policy::of(Body::Limit(self, key))
+    }
+
+    /// Has all clients share this limit, so that one of them can use it up.
+    pub fn for_everyone(self) -> Policy {
+        self.per(Key::everyone())
+    }
+}
+
+impl Policy {
+    fn of(body: Body) -> Self {
+        let options = Options::default();
+        Self { parts: vec![Part { body, options }] }
+    }
+
+    /// A policy that limits nothing: it declares a name, or is a plan's answer for some callers.
+    pub fn unlimited() -> Self {
+        Self { parts: Vec::new() }
+    }
+
+    /// A policy that is chosen for each request.
+    ///
+    /// A key keeps what it has used when its plan changes. Where `choose` returns several limits
+    /// on one key, they are matched from plan to plan by their order.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use ratelimit_runtime::{Key, Limit, Policy};
+    /// # #[derive(Clone)] struct User { id: u64, per_minute: u64 }
+    /// # const MINUTE: Duration = Duration::from_secs(60);
+    /// let api = Policy::plan(|request| match request.extensions.get::<User>() {
+    ///     Some(user) => Limit::fixed_window(user.per_minute, MINUTE).per(Key::value("user", user.id)),
+    ///     None => Limit::fixed_window(20, MINUTE).per_ip(),
+    /// });
+    /// ```
+    pub fn plan(choose: impl Fn(&Parts) -> Self + Send + Sync + 'static) -> Self {
+        Self::of(Body::Plan(Planner::Plain(Arc::new(choose))))
+    }
+
+    /// A [`plan`](Self::plan) that has to wait for its answer, from a database for example.
+    ///
+    /// The future cannot borrow from the request: copy what it needs first.
+    pub fn plan_async<F>(choose: impl Fn(&Parts) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Self> + Send + 'static,
+    {
+        Self::of(Body::Plan(Planner::Async(Arc::new(move |request| Box::pin(choose(request))))))
+    }
+
+    /// Both policies. A request that one refuses spends nothing from the other.
+    ///
+    /// A policy has at most 8 limits, and at most one of them a queue.
+    pub fn and(mut self, other: impl IntoPolicy) -> Self {
+        self.parts.extend(other.into_policy().parts);
+        self
+    }
+
+    /// Weighs each request against the time-based limits. A request costs at least 1, and an
+    /// attribute's `cost` multiplies this one.
+    pub fn cost(self, cost: impl Fn(&Parts) -> u64 + Send + Sync + 'static) -> Self {
+        let cost: Cost = Arc::new(cost);
+        self.with(|options| options.cost = Some(cost.clone()))
+    }
+
+    /// Counts only the requests whose response `counts`, such as failed logins.
+    ///
+    /// Permits are taken first and refunded afterwards, so parallel requests cannot pass the
+    /// limit. A request that ends with no response stays counted.
+    pub fn count_if(self, counts: impl Fn(&Response) -> bool + Send + Sync + 'static) -> Self {
+        let counts: CountIf = Arc::new(counts);
+        self.with(|options| options.count_if = Some(counts.clone()))
+    }
+
+    /// Writes this policy's refusals, in place of [`Builder::on_rejected`](crate::Builder::on_rejected).
+    pub fn on_rejected<F>(self, respond: impl Fn(Rejection, Parts) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output: IntoResponse> + Send + 'static,
+    {
+        let respond = responder(respond);
+        self.with(|options| options.on_rejected = Some(respond.clone()))
+    }
+
+    /// Lets every request through at once, and logs and counts those that were over the limit.
+    pub fn report_only(self) -> Self {
+        self.with(|options| options.report_only = true)
+    }
+
+    /// Counts in this process alone, even if the limiter has a shared store.
+    pub fn local(self) -> Self {
+        self.with(|options| options.local = true)
+    }
+
+    fn with(mut self, set: impl Fn(&mut Options)) -> Self {
+        self.parts.iter_mut().for_each(|part| set(&mut part.options));
+        self
+    }
+}
+
+impl fmt::Display for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.body {
+            Body::Limit(limit, Key { source: Source::Everyone, .. }) => write!(f, "{limit}, for everyone"),
+            Body::Limit(limit, key) => write!(f, "{limit}, per {key}"),
+            Body::Plan(_) => write!(f, "chosen for each request"),
+        }?;
+        let notes = [
+            (self.options.cost.is_some(), "weighted"),
+            (self.options.count_if.is_some(), "some outcomes"),
+            (self.options.local, "local"),
+            (self.options.report_only, "report only"),
+        ];
+        notes.iter().filter(|(applies, _)| *applies).try_for_each(|(_, note)| write!(f, " ({note})"))
+    }
+}
+
+impl fmt::Debug for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.parts.iter().map(Part::to_string)).finish()
+    }
+}

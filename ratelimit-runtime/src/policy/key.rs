@@ -1,0 +1,148 @@
+use std::{
+    borrow::Cow,
+    fmt::{self, Display, Write},
+    sync::Arc,
+};
+
+use axum::http::{HeaderName, request::Parts};
+
+/// Whose a limit is: requests with the same key share their allowance.
+///
+/// A request that lacks the key is counted under its client's address instead, apart from all
+/// real keys. Keys of different kinds never share a counter, and a key is kept only as a 16-byte
+/// digest, however long it is.
+///
+/// ```
+/// # use ratelimit_runtime::Key;
+/// #[derive(Clone)]
+/// struct User { id: u64 }
+///
+/// let caller = Key::extension(|user: &User| user.id).or(Key::header("x-api-key"));
+/// let caller_on_each_route = caller.and(Key::route());
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Key {
+    /// The kind of key. It goes into the digest, so stored counters depend on its spelling.
+    pub(super) kind: Cow<'static, str>,
+    pub(super) source: Source,
+}
+
+/// Writes a request's key, or says that it has none.
+type Reader = dyn Fn(&Parts, &mut dyn Write) -> Option<()> + Send + Sync;
+
+#[derive(Clone)]
+pub(super) enum Source {
+    Everyone,
+    Ip,
+    /// `None` if the name is not a header's, which `build` reports.
+    Header(Option<HeaderName>),
+    PathParam(Box<str>),
+    Route,
+    Computed(Arc<Reader>),
+    Value(Box<str>),
+    Manual,
+    And(Arc<[Key; 2]>),
+    Or(Arc<[Key; 2]>),
+}
+
+impl Key {
+    fn new(kind: impl Into<Cow<'static, str>>, source: Source) -> Self {
+        Self { kind: kind.into(), source }
+    }
+
+    pub(super) fn everyone() -> Self {
+        Self::new("everyone", Source::Everyone)
+    }
+
+    /// The client's address, with IPv6 addresses grouped by prefix.
+    pub fn ip() -> Self {
+        Self::new("ip", Source::Ip)
+    }
+
+    /// A header's first value, unless it is empty.
+    ///
+    /// The client chooses this value and can change it at will, so add a per-IP limit with
+    /// [`Policy::and`](crate::Policy::and), or key on the verified user instead.
+    pub fn header(name: &str) -> Self {
+        let kind = format!("header:{}", name.to_ascii_lowercase());
+        Self::new(kind, Source::Header(name.parse().ok()))
+    }
+
+    /// Part of a request extension, such as the user that authentication inserted.
+    pub fn extension<T, V>(part: impl Fn(&T) -> V + Send + Sync + 'static) -> Self
+    where
+        T: Send + Sync + 'static,
+        V: Display,
+    {
+        Self::computed("extension", move |request| request.extensions.get().map(&part))
+    }
+
+    /// A path parameter, decoded: `"id"` in the route `/users/{id}`.
+    pub fn path_param(name: &str) -> Self {
+        Self::new(format!("path:{name}"), Source::PathParam(name.into()))
+    }
+
+    /// The route that matched, such as `/users/{id}`.
+    pub fn route() -> Self {
+        Self::new("route", Source::Route)
+    }
+
+    /// Whatever a closure makes of the request.
+    pub fn from_fn<V: Display>(key: impl Fn(&Parts) -> Option<V> + Send + Sync + 'static) -> Self {
+        Self::computed("closure", key)
+    }
+
+    fn computed<V: Display>(
+        kind: &'static str,
+        key: impl Fn(&Parts) -> Option<V> + Send + Sync + 'static,
+    ) -> Self {
+        let reader = move |request: &Parts, out: &mut dyn Write| write!(out, "{}", key(request)?).ok();
+        Self::new(kind, Source::Computed(Arc::new(reader)))
+    }
+
+    /// A value that a [plan](crate::Policy::plan) already has. `kind` keeps user 7 and team 7 apart.
+    pub fn value(kind: &'static str, value: impl Display) -> Self {
+        Self::new(kind, Source::Value(value.to_string().into()))
+    }
+
+    /// No part of the request: the key is given to a [`PolicyHandle`](crate::PolicyHandle).
+    pub fn manual() -> Self {
+        Self::new("manual", Source::Manual)
+    }
+
+    /// Both keys together. A request that lacks either lacks the pair.
+    pub fn and(self, other: Self) -> Self {
+        Self::new(format!("({self} + {other})"), Source::And(Arc::new([self, other])))
+    }
+
+    /// This key, or `other` for a request that lacks it.
+    pub fn or(self, other: Self) -> Self {
+        Self::new(format!("({self} | {other})"), Source::Or(Arc::new([self, other])))
+    }
+
+    /// The first of the plain keys in this one that `wanted` picks.
+    pub(super) fn find(&self, wanted: fn(&Source) -> bool) -> Option<&Self> {
+        match &self.source {
+            Source::And(pair) | Source::Or(pair) => pair.iter().find_map(|key| key.find(wanted)),
+            source => wanted(source).then_some(self),
+        }
+    }
+
+    /// Whether middleware may yet supply this key to a request that lacks it.
+    pub(super) fn may_come_later(&self) -> bool {
+        self.find(|source| matches!(source, Source::Computed(_))).is_some()
+    }
+}
+
+impl Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.kind)
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Key").field(&self.kind).finish()
+    }
+}

@@ -1,0 +1,242 @@
+use std::{fmt, time::Duration};
+
+use humantime::format_duration;
+
+use crate::{
+    algorithm::{Algorithm, Rule, micros},
+    store::{QueueOrder, QueueRule},
+};
+
+const MAX_COUNT: u64 = 1_000_000_000;
+const MAX_SEGMENTS: u64 = 1000;
+const MAX_QUEUE: u64 = 1_000_000;
+const MAX_KEYS: u64 = 1_000_000_000;
+const SHORTEST: Duration = Duration::from_millis(1);
+const LONGEST: Duration = Duration::from_secs(366 * 86_400);
+const DEFAULT_SEGMENTS: u64 = 6;
+
+/// An algorithm and its numbers.
+///
+/// It becomes a [`Policy`](crate::Policy) by saying whose it is: [`per_ip`](Self::per_ip),
+/// [`per`](Self::per) or [`for_everyone`](Self::for_everyone).
+///
+/// Counts go from 1 to 1,000,000,000, and times from 1 ms to 366 days. They are checked when the
+/// limiter is built.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Limit {
+    pub(super) algorithm: Algorithm,
+    pub(super) count: u64,
+    pub(super) window: Duration,
+    pub(super) burst: Option<u64>,
+    pub(super) segments: Option<u64>,
+    pub(super) queue: u64,
+    pub(super) queue_order: QueueOrder,
+    pub(super) max_wait: Duration,
+    pub(super) max_keys: u64,
+}
+
+/// A [`Limit`] that has been checked.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Terms {
+    pub rule: Rule,
+    pub queue: Option<QueueRule>,
+    pub max_keys: usize,
+}
+
+/// What is impossible about a [`Limit`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum LimitError {
+    /// A count is zero, or above its maximum.
+    #[error("`{setting}` is {value}, and must be from 1 to {max}")]
+    Count {
+        /// The setting's name.
+        setting: &'static str,
+        /// Its value.
+        value: u64,
+        /// The most that it may be.
+        max: u64,
+    },
+    /// A time is under 1 ms, or over 366 days.
+    #[error("`{setting}` is {}, and must be from 1 ms to 366 days", format_duration(*value))]
+    Time {
+        /// The setting's name.
+        setting: &'static str,
+        /// Its value.
+        value: Duration,
+    },
+    /// A setting belongs to another algorithm.
+    #[error("`{setting}` applies only to {applies_to}")]
+    Misplaced {
+        /// The setting's name.
+        setting: &'static str,
+        /// The algorithms that have it.
+        applies_to: &'static str,
+    },
+    /// A token bucket's burst is out of all proportion to its rate.
+    #[error("the bucket would take over ten years to refill; lower `burst` or raise the rate")]
+    SlowRefill,
+}
+
+impl Limit {
+    pub(super) const DEFAULT_MAX_KEYS: usize = 1_000_000;
+
+    pub(super) const fn new(algorithm: Algorithm, count: u64, window: Duration) -> Self {
+        Self {
+            algorithm,
+            count,
+            window,
+            burst: None,
+            segments: None,
+            queue: 0,
+            queue_order: QueueOrder::OldestFirst,
+            max_wait: Duration::from_secs(60),
+            max_keys: Self::DEFAULT_MAX_KEYS as u64,
+        }
+    }
+
+    /// `count` permits in each `window`, which starts at a key's first request.
+    pub const fn fixed_window(count: u64, window: Duration) -> Self {
+        Self::new(Algorithm::FixedWindow, count, window)
+    }
+
+    /// At most `count` permits in any span shorter than `window`.
+    pub const fn sliding_window(count: u64, window: Duration) -> Self {
+        Self::new(Algorithm::SlidingWindow, count, window)
+    }
+
+    /// A bucket that starts full and gains `count` tokens in each `period`, evenly.
+    pub const fn token_bucket(count: u64, period: Duration) -> Self {
+        Self::new(Algorithm::TokenBucket, count, period)
+    }
+
+    /// At most `count` requests at once. A permit lasts until the response body ends.
+    pub const fn concurrency(count: u64) -> Self {
+        Self::new(Algorithm::Concurrency, count, Duration::ZERO)
+    }
+
+    /// How many tokens a token bucket holds. The default is one period's.
+    pub const fn burst(mut self, tokens: u64) -> Self {
+        self.burst = Some(tokens);
+        self
+    }
+
+    /// How finely a sliding window is divided, from 1 to 1,000. The default is 6.
+    ///
+    /// A permit comes back at most one segment late.
+    pub const fn segments(mut self, segments: u64) -> Self {
+        self.segments = Some(segments);
+        self
+    }
+
+    /// Lets requests for up to `permits` permits in all, for each key, wait instead of being
+    /// refused. The default is no queue, and the most is 1,000,000.
+    pub const fn queue(mut self, permits: u64) -> Self {
+        self.queue = permits;
+        self
+    }
+
+    /// Which waiter is served first. The default is the oldest.
+    pub const fn queue_order(mut self, order: QueueOrder) -> Self {
+        self.queue_order = order;
+        self
+    }
+
+    /// The longest wait in the queue. The default is 60 seconds.
+    ///
+    /// A request whose wait is known to be longer is refused at once.
+    pub const fn max_wait(mut self, wait: Duration) -> Self {
+        self.max_wait = wait;
+        self
+    }
+
+    /// How many keys are kept in memory. The default is 1,000,000.
+    ///
+    /// At the cap a new key displaces one that has used little and was never refused.
+    pub const fn max_keys(mut self, keys: u64) -> Self {
+        self.max_keys = keys;
+        self
+    }
+
+    /// Checks the numbers, and lists all that is wrong with them.
+    pub(super) fn terms(&self) -> Result<Terms, Vec<LimitError>> {
+        let mut errors = Vec::new();
+        let counts = [
+            ("limit", Some(self.count), MAX_COUNT),
+            ("burst", self.burst, MAX_COUNT),
+            ("segments", self.segments, MAX_SEGMENTS),
+            ("queue", Some(self.queue).filter(|size| *size > 0), MAX_QUEUE),
+            ("max_keys", Some(self.max_keys), MAX_KEYS),
+        ];
+        for (setting, value, max) in counts {
+            if let Some(value) = value.filter(|value| !(1..=max).contains(value)) {
+                errors.push(LimitError::Count { setting, value, max });
+            }
+        }
+        let timed = self.algorithm != Algorithm::Concurrency;
+        for (setting, value) in [("window", timed.then_some(self.window)), ("max_wait", Some(self.max_wait))]
+        {
+            if let Some(value) = value.filter(|value| !(SHORTEST..=LONGEST).contains(value)) {
+                errors.push(LimitError::Time { setting, value });
+            }
+        }
+        let misplaced = [
+            ("burst", "a token bucket", self.burst.is_some() && self.algorithm != Algorithm::TokenBucket),
+            (
+                "segments",
+                "a sliding window",
+                self.segments.is_some() && self.algorithm != Algorithm::SlidingWindow,
+            ),
+            ("window", "windows and token buckets", !timed && !self.window.is_zero()),
+        ];
+        for (setting, applies_to, _) in misplaced.into_iter().filter(|(.., misplaced)| *misplaced) {
+            errors.push(LimitError::Misplaced { setting, applies_to });
+        }
+        if !errors.is_empty() {
+            return Err(errors);
+        }
+        let rule = self.rule();
+        if rule.recovery() > Some(Rule::LONGEST_REFILL) {
+            return Err(vec![LimitError::SlowRefill]);
+        }
+        let queue = (self.queue > 0).then(|| QueueRule {
+            size: self.queue,
+            order: self.queue_order,
+            max_wait: micros(self.max_wait),
+        });
+        let max_keys = self.max_keys.try_into().unwrap_or(usize::MAX);
+        Ok(Terms { rule, queue, max_keys })
+    }
+
+    fn rule(&self) -> Rule {
+        let (count, window) = (self.count, micros(self.window));
+        match self.algorithm {
+            Algorithm::FixedWindow => Rule::fixed_window(count, window),
+            Algorithm::SlidingWindow => {
+                Rule::sliding_window(count, window, self.segments.unwrap_or(DEFAULT_SEGMENTS))
+            }
+            Algorithm::TokenBucket => Rule::token_bucket(self.burst.unwrap_or(count), count, window),
+            Algorithm::Concurrency => Rule::concurrency(count),
+        }
+    }
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (count, window) = (self.count, format_duration(self.window));
+        match self.algorithm {
+            Algorithm::FixedWindow => write!(f, "fixed window {count}/{window}"),
+            Algorithm::SlidingWindow => write!(f, "sliding window {count}/{window}"),
+            Algorithm::TokenBucket => write!(f, "token bucket {count}/{window}"),
+            Algorithm::Concurrency => write!(f, "{count} at once"),
+        }?;
+        if let Some(burst) = self.burst {
+            write!(f, ", burst {burst}")?;
+        }
+        if self.queue > 0 {
+            write!(f, ", queue {}", self.queue)?;
+        }
+        Ok(())
+    }
+}

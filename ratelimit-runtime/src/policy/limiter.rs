@@ -1,0 +1,159 @@
+use std::{
+    collections::BTreeSet,
+    fmt,
+    sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::AtomicBool},
+};
+
+use ahash::HashMap;
+use arc_swap::{ArcSwap, Guard};
+
+use super::{
+    audit::audit,
+    blueprint::Blueprint,
+    compile::compile,
+    config::Config,
+    listing::{PolicyInfo, PolicyTable},
+    problem::{BuildError, Problem},
+    settings::{GLOBAL, Settings},
+};
+
+/// A set of named policies and all their counters. Clones are cheap, and share everything.
+///
+/// Make one with [`builder`](Self::builder), and add its [`layer`](Self::layer) to the router.
+#[derive(Clone)]
+pub struct RateLimiter(pub(crate) Arc<Core>);
+
+pub(crate) struct Core {
+    settings: ArcSwap<Settings>,
+    blueprint: Blueprint,
+    /// The names that groups and handles hold. Locking it also keeps reloads apart.
+    names_held: Mutex<BTreeSet<Arc<str>>>,
+    pub warned_of_proxy: AtomicBool,
+}
+
+impl RateLimiter {
+    pub(super) fn new(
+        blueprint: Blueprint,
+        config: Config,
+        mut problems: Vec<Problem>,
+    ) -> Result<Self, BuildError> {
+        let settings = prepare(&blueprint, config, None, &mut problems);
+        BuildError::unless_empty(problems)?;
+        activate(&settings);
+        Ok(Self(Arc::new(Core {
+            settings: ArcSwap::from_pointee(settings),
+            blueprint,
+            names_held: Mutex::default(),
+            warned_of_proxy: AtomicBool::new(false),
+        })))
+    }
+
+    /// Replaces the config while serving. Clients keep what they have used.
+    ///
+    /// Each limit sees the old config or the new, never a mixture. The call takes time in
+    /// proportion to the keys in memory of the limits that change.
+    ///
+    /// # Errors
+    /// If the config is invalid, or drops the global limit or a name in use. Nothing changes then.
+    pub fn reload(&self, config: Config) -> Result<(), BuildError> {
+        let names_held = self.names_held();
+        let previous = self.0.settings.load_full();
+        let mut problems = Vec::new();
+        let settings = Arc::new(prepare(&self.0.blueprint, config, Some(&previous), &mut problems));
+        problems.extend(names_held.iter().filter_map(|name| unknown(&settings, name)));
+        if previous.has_global() && !settings.has_global() {
+            let fault = "the new config drops it; to lift it on purpose, write `unlimited = true`";
+            problems.push(Problem::policy(GLOBAL, fault));
+        }
+        BuildError::unless_empty(problems)?;
+        self.0.settings.store(settings.clone());
+        activate(&settings);
+        Ok(())
+    }
+
+    /// The policies and the handlers that use each, as data that prints as a table.
+    #[must_use]
+    pub fn policies(&self) -> PolicyTable {
+        let settings = self.settings();
+        let mut exempt = Vec::new();
+        let mut users = HashMap::<&str, Vec<_>>::default();
+        for declaration in self.0.blueprint.scope.handlers() {
+            if declaration.uses.is_empty() {
+                exempt.push(declaration.handler);
+            }
+            for named in declaration.uses {
+                users.entry(named.policy).or_default().push(declaration.handler);
+            }
+        }
+        let policies = settings.all_policies().map(|policy| PolicyInfo {
+            name: policy.name.to_string(),
+            limits: policy.described.clone(),
+            handlers: users.remove(&*policy.name).unwrap_or_default(),
+        });
+        let mut policies: Vec<_> = policies.collect();
+        policies.sort_by_cached_key(|policy| (policy.name != GLOBAL, policy.name.clone()));
+        PolicyTable { enabled: settings.enabled, policies, exempt }
+    }
+
+    #[inline]
+    pub(crate) fn settings(&self) -> Guard<Arc<Settings>> {
+        self.0.settings.load()
+    }
+
+    #[inline]
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Checks that a policy exists, and keeps any reload from dropping it.
+    pub(crate) fn hold_name(&self, name: &str) -> Result<Arc<str>, BuildError> {
+        let mut names_held = self.names_held();
+        BuildError::unless_empty(unknown(&self.settings(), name).into_iter().collect())?;
+        let name = Arc::<str>::from(name);
+        names_held.insert(name.clone());
+        Ok(name)
+    }
+
+    fn names_held(&self) -> MutexGuard<'_, BTreeSet<Arc<str>>> {
+        self.0.names_held.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn prepare(
+    blueprint: &Blueprint,
+    config: Config,
+    previous: Option<&Settings>,
+    problems: &mut Vec<Problem>,
+) -> Settings {
+    let declared = config.lay_over(blueprint.declared.clone(), problems);
+    let settings = compile(blueprint, declared, previous, problems);
+    audit(&settings, &blueprint.scope, problems);
+    settings
+}
+
+/// Makes the changes that must wait until the settings are known to be valid.
+fn activate(settings: &Settings) {
+    for limit in settings.all_policies().flat_map(|policy| &policy.limits) {
+        for counter in [&limit.counters.real, &limit.counters.twin] {
+            counter.cap(limit.terms.max_keys);
+            counter.change_rule(&limit.terms.rule);
+        }
+    }
+    if !settings.enabled {
+        tracing::warn!(target: "ratelimit", "rate limiting is switched off: every request passes");
+    }
+}
+
+fn unknown(settings: &Settings, name: &str) -> Option<Problem> {
+    (!settings.policies.contains_key(name)).then(|| Problem::UnknownPolicy {
+        name: name.into(),
+        handler: None,
+        nearest: settings.nearest(name),
+    })
+}
+
+impl fmt::Debug for RateLimiter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RateLimiter").field("policies", &self.policies().policies).finish()
+    }
+}

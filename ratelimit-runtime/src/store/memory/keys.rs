@@ -1,0 +1,175 @@
+//! One shard's keys: storing, evicting and sweeping them.
+
+use std::{cmp::Reverse, hash::Hash, task::Waker};
+
+use ahash::RandomState;
+use hashbrown::HashTable;
+use slab::Slab;
+
+use super::{
+    cell::Cell,
+    word::{Stored, Word},
+};
+use crate::algorithm::{Micros, Rule};
+
+/// How many keys an eviction compares.
+const SAMPLE: usize = 8;
+/// How far an eviction looks for a key that was never refused.
+const LONGEST_SEARCH: usize = 256;
+
+pub(super) struct Keys<K> {
+    pub entries: HashTable<(K, Word)>,
+    pub cells: Cells,
+    now: Micros,
+}
+
+/// What it takes to read a [`Word`].
+pub(super) struct Cells {
+    /// The rule of every packed key.
+    pub rule: Rule,
+    pub slab: Slab<Cell>,
+}
+
+/// The lower, the less is lost by forgetting a key. Of two keys alike the younger goes, so that
+/// a flood displaces itself rather than those who came before it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Worth {
+    refused: bool,
+    share_used: u64,
+    idle_in: Reverse<Micros>,
+}
+
+pub(super) enum Evicted {
+    Idle,
+    InUse,
+}
+
+impl Cells {
+    pub fn store(&mut self, cell: Cell) -> Word {
+        let packed = cell.pack(&self.rule);
+        Word::new(packed.unwrap_or_else(|| Stored::Cell(self.slab.insert(cell))))
+    }
+
+    /// Lends a key's cell, or a copy of a packed key as a cell.
+    #[inline]
+    fn read<R>(&mut self, word: Word, read: impl FnOnce(&mut Cell) -> R) -> R {
+        match word.get() {
+            Stored::Packed { bits, refused } => read(&mut Cell::unpack(&self.rule, bits, refused)),
+            Stored::Cell(index) => read(&mut self.slab[index]),
+        }
+    }
+
+    fn discard(&mut self, word: Word) {
+        if let Stored::Cell(index) = word.get() {
+            self.slab.try_remove(index);
+        }
+    }
+
+    /// `None` for a key that must stay.
+    fn worth(&mut self, word: Word, now: Micros) -> Option<Worth> {
+        self.read(word, |cell| {
+            let idle_in = cell.idle_in(now)?;
+            let used = cell.usage.used(&cell.rule, now);
+            Some(Worth {
+                refused: cell.refused && used > 0,
+                share_used: (used << 32) / cell.rule.capacity,
+                idle_in: Reverse(idle_in),
+            })
+        })
+    }
+}
+
+impl<K: Hash> Keys<K> {
+    pub fn new(rule: &Rule) -> Self {
+        Self { entries: HashTable::new(), cells: Cells { rule: *rule, slab: Slab::new() }, now: 0 }
+    }
+
+    /// Threads read the clock before they get the lock, so their readings arrive out of order.
+    #[inline]
+    pub fn advance_to(&mut self, reading: Micros) -> Micros {
+        self.now = self.now.max(reading);
+        self.now
+    }
+
+    /// Drops the key that is worth least among a few near `hash`.
+    #[expect(clippy::cast_possible_truncation, reason = "any bits of the hash will do")]
+    pub fn evict(&mut self, hash: u64) -> Option<Evicted> {
+        let buckets = self.entries.num_buckets();
+        let nearby =
+            (0..buckets.min(LONGEST_SEARCH)).map(|step| (hash as usize).wrapping_add(step) & (buckets - 1));
+        let candidates = nearby.filter_map(|bucket| {
+            let (_, word) = self.entries.get_bucket(bucket)?;
+            Some((self.cells.worth(*word, self.now)?, bucket))
+        });
+        let mut least = None;
+        for (compared, candidate) in (1..).zip(candidates) {
+            let (worth, _) = *least.insert(least.map_or(candidate, |least| candidate.min(least)));
+            if worth.share_used == 0 || (compared >= SAMPLE && !worth.refused) {
+                break;
+            }
+        }
+        let (worth, bucket) = least?;
+        let ((_, word), _) = self.entries.get_bucket_entry(bucket).ok()?.remove();
+        self.cells.discard(word);
+        Some(if worth.share_used == 0 { Evicted::Idle } else { Evicted::InUse })
+    }
+
+    /// Drops the keys that are back at their full allowance, and says when the next one will be.
+    pub fn sweep(&mut self, hasher: &RandomState) -> Option<Micros> {
+        let mut soonest = Micros::MAX;
+        self.entries.retain(|(_, word)| {
+            let idle_in = self.cells.read(*word, |cell| cell.idle_in(self.now));
+            if idle_in == Some(0) {
+                self.cells.discard(*word);
+                return false;
+            }
+            soonest = soonest.min(idle_in.unwrap_or(Micros::MAX));
+            true
+        });
+        if self.entries.len() <= self.entries.num_buckets() / 4 {
+            self.entries.shrink_to_fit(|(key, _)| hasher.hash_one(key));
+        }
+        if self.cells.slab.len() < self.cells.slab.capacity() / 4 {
+            self.repack(self.cells.rule);
+        }
+        (soonest < Micros::MAX).then_some(soonest)
+    }
+
+    /// Puts every key under a new rule, and returns the waiters that this concerns.
+    pub fn change_rule(&mut self, rule: &Rule) -> Vec<Waker> {
+        let mut wakers = Vec::new();
+        for (_, cell) in &mut self.cells.slab {
+            cell.catch_up(rule, self.now);
+            wakers.append(&mut cell.settle(self.now));
+        }
+        self.repack(*rule);
+        wakers
+    }
+
+    /// Stores every key anew with `rule` as the shard's, which packs the cells that can be packed
+    /// and gathers the others at the front of a smaller slab.
+    fn repack(&mut self, rule: Rule) {
+        let old_rule = std::mem::replace(&mut self.cells.rule, rule);
+        let mut loose = Vec::new();
+        for (_, word) in &mut self.entries {
+            let cell = match word.get() {
+                Stored::Packed { .. } if old_rule == rule => continue,
+                Stored::Cell(index) if self.cells.slab[index].is_pinned() => continue,
+                Stored::Cell(index) => self.cells.slab.remove(index),
+                Stored::Packed { bits, refused } => {
+                    let mut cell = Cell::unpack(&old_rule, bits, refused);
+                    cell.catch_up(&rule, self.now);
+                    cell
+                }
+            };
+            match cell.pack(&rule) {
+                Some(packed) => *word = Word::new(packed),
+                None => loose.push((word, cell)),
+            }
+        }
+        self.cells.slab.shrink_to_fit();
+        for (word, cell) in loose {
+            *word = self.cells.store(cell);
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! The in-memory store: a sharded table from keys to their usage.
+//!
+//! Most keys are one [`word`] beside the key itself. A key that needs more (permits held, a
+//! queue, a rule of its own, usage that does not pack) has a [`cell`].
+
+mod cell;
+mod keys;
+mod shard;
+mod sweep;
+mod table;
+mod waiter;
+mod word;
+
+pub(crate) use sweep::{Census, CensusReport};
+pub(crate) use table::Table;

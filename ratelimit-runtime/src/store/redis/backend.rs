@@ -1,0 +1,54 @@
+//! The requests' end of the way to the worker.
+
+use std::{
+    fmt::Write,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
+};
+
+use tokio::sync::{mpsc::UnboundedSender, oneshot};
+
+use super::job::{Action, FORMAT, Job, JobEntry, Message};
+use crate::store::shared::{Backend, Entry, Operation, Outage, Pending};
+
+pub(super) struct RedisBackend {
+    /// Requests in flight bound what is in it.
+    pub worker: UnboundedSender<Message>,
+    /// The breaker. While it is `false`, no request waits for Redis.
+    pub available: Arc<AtomicBool>,
+    pub prefix: String,
+    pub is_cluster: bool,
+    pub leases_issued: AtomicUsize,
+}
+
+impl RedisBackend {
+    fn entry(&self, Entry { counter, key, ask }: &Entry<'_>) -> JobEntry {
+        let mut name = String::with_capacity(self.prefix.len() + counter.len() + 40);
+        name.extend([&self.prefix, ":", FORMAT, ":", counter]);
+        let _ = write!(name, ":{{{:032x}}}", u128::from(key.high) << 64 | u128::from(key.low));
+        let lease = if ask.rule.is_timed() { 0 } else { self.leases_issued.fetch_add(1, Relaxed) };
+        JobEntry { key: name, rule: ask.rule, permits: ask.permits, lease }
+    }
+}
+
+impl Backend for RedisBackend {
+    fn is_atomic_across_keys(&self) -> bool {
+        !self.is_cluster
+    }
+
+    fn start(&self, operation: Operation, entries: &[Entry<'_>]) -> Pending {
+        if !self.available.load(Relaxed) {
+            return Box::pin(async { Err(Outage) });
+        }
+        let (reply, answer) = oneshot::channel();
+        // If the worker is gone the job is dropped, which answers too.
+        let _ = self.worker.send(Message::Job(Job {
+            action: Action::Asked(operation),
+            entries: entries.iter().map(|entry| self.entry(entry)).collect(),
+            reply: Some(reply),
+        }));
+        Box::pin(async { answer.await.map_err(|_| Outage) })
+    }
+}
