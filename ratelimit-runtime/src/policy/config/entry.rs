@@ -75,10 +75,9 @@ impl Entries {
         let mut parts = Vec::new();
         for entry in self.0 {
             let code = in_code.next();
-            if !entry.unlimited {
-                parts.extend(
-                    entry.lay_over(code).map_err(|fault| problems.push(Problem::policy(name, fault))),
-                );
+            match entry.lay_over(code) {
+                Ok(part) => parts.extend(part),
+                Err(fault) => problems.push(Problem::policy(name, fault)),
             }
         }
         parts.extend(in_code);
@@ -87,7 +86,15 @@ impl Entries {
 }
 
 impl Entry {
-    fn lay_over(mut self, code: Option<Part>) -> Result<Part, String> {
+    fn lay_over(mut self, code: Option<Part>) -> Result<Option<Part>, String> {
+        if self.unlimited {
+            let contradicted = self.describes_a_limit();
+            return if contradicted {
+                Err("`unlimited` cannot be combined with a limit".into())
+            } else {
+                Ok(None)
+            };
+        }
         let (body, options) = code.map(|part| (part.body, part.options)).unzip();
         let options = self.options(options.unwrap_or_default())?;
         let body = match body {
@@ -95,7 +102,7 @@ impl Entry {
             Some(Body::Limit(limit, key)) => self.limit(Some(limit), Some(key))?,
             Some(Body::Plan(_)) | None => self.limit(None, None)?,
         };
-        Ok(Part { body, options })
+        Ok(Some(Part { body, options }))
     }
 
     fn describes_a_limit(&self) -> bool {

@@ -1,0 +1,149 @@
+//! Whose a limit is.
+
+use std::net::IpAddr;
+
+use axum::{Router, response::IntoResponse, routing::get};
+use ratelimit_runtime::{Key, Limit, Policy, RateLimiter};
+
+use crate::{
+    builder,
+    support::{Call, Client, MINUTE, ok, per_minute},
+};
+
+#[derive(Clone)]
+struct User(&'static str);
+
+fn user() -> Key {
+    Key::extension(|user: &User| user.0)
+}
+
+fn serve(policy: Policy) -> (RateLimiter, Router) {
+    let limiter = builder!().policy("p", policy).build().unwrap();
+    let routes = Router::new().route("/", get(ok)).route("/a/{id}", get(ok)).route("/b/{id}", get(ok));
+    let app = routes.route_layer(limiter.policy_layer("p").unwrap());
+    (limiter, app)
+}
+
+fn once_per(key: Key) -> Router {
+    serve(Limit::fixed_window(1, MINUTE).per(key)).1
+}
+
+/// Each group of requests is one key, and no two groups are.
+async fn assert_keys<const N: usize>(groups: [Vec<Call>; N]) {
+    for (number, group) in groups.into_iter().enumerate() {
+        let first = group[0].clone();
+        for (position, call) in group.into_iter().chain([first]).enumerate() {
+            assert_eq!(
+                call.status().await,
+                if position == 0 { 200 } else { 429 },
+                "group {number}, request {position}"
+            );
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_missing_header_falls_back_to_the_address_in_a_namespace_of_its_own() {
+    let app = once_per(Key::header("X-Api-Key"));
+    let with = |value: &[u8]| app.get("/").header("x-api-key", value);
+    assert_keys([
+        vec![with(b"a"), with(b"a").from("203.0.113.2"), with(b"a").header("x-api-key", "other")],
+        vec![with(b"A")],
+        vec![with(b"\xff\xfe")],
+        vec![with(b"203.0.113.1")],
+        vec![app.get("/"), with(b"")],
+        vec![app.get("/").from("203.0.113.2")],
+        vec![with(&[[b'x'; 8000].as_slice(), b"1"].concat())],
+        vec![with(&[[b'x'; 8000].as_slice(), b"2"].concat())],
+    ])
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_path_parameter_is_one_key_however_it_is_encoded() {
+    let app = once_per(Key::path_param("id"));
+    assert_keys([vec![app.get("/a/ab"), app.get("/b/a%62")], vec![app.get("/a/ac")], vec![app.get("/")]])
+        .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn keys_combine_without_running_into_each_other() {
+    let app = once_per(Key::route().and(Key::ip()));
+    assert_keys([
+        vec![app.get("/a/1"), app.get("/a/2")],
+        vec![app.get("/b/1")],
+        vec![app.get("/a/1").from("203.0.113.2")],
+    ])
+    .await;
+
+    let app = once_per(Key::header("one").and(Key::header("two")));
+    let with = |one, two| app.get("/").header("one", one).header("two", two);
+    assert_keys([vec![with("ab", "c")], vec![with("a", "bc")], vec![with("a", ""), with("", "z")]]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fallback_of_another_kind_never_shares_a_counter() {
+    let query = Key::from_fn(|request| request.uri.query().map(String::from));
+    let app = once_per(user().or(Key::header("key")).or(query));
+    assert_keys([
+        vec![app.get("/").with(User("7")), app.get("/?9").with(User("7")).header("key", "8")],
+        vec![app.get("/").header("key", "7"), app.get("/?9").header("key", "7")],
+        vec![app.get("/?7")],
+        vec![app.get("/")],
+    ])
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn everyone_is_one_key_and_needs_no_address() {
+    let (_, app) = serve(Limit::fixed_window(1, MINUTE).for_everyone());
+    assert_keys([vec![app.get("/").without_peer(), app.get("/").from("2001:db8::1")]]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_async_plan_may_combine_limits_on_one_key() {
+    let (_, app) = serve(Policy::plan_async(|request| {
+        let user = request.extensions.get::<User>().map(|user| user.0);
+        async move {
+            tokio::task::yield_now().await;
+            let key = Key::value("user", user.unwrap_or_default());
+            Limit::fixed_window(2, MINUTE).per(key.clone()).and(Limit::fixed_window(3, 60 * MINUTE).per(key))
+        }
+    }));
+    assert_eq!(app.get("/").with(User("ada")).passes_of(5).await, 2);
+    tokio::time::advance(MINUTE).await;
+    assert_eq!(app.get("/").with(User("ada")).passes_of(5).await, 1);
+    assert_eq!(app.get("/").with(User("bob")).passes_of(5).await, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn by_hand_an_address_is_the_requests_key_and_text_never_is() {
+    let (limiter, app) = serve(per_minute(1).and(Limit::fixed_window(4, MINUTE).for_everyone()));
+    let handle = limiter.handle("p").unwrap();
+    let address: IpAddr = "::ffff:203.0.113.1".parse().unwrap();
+    assert_eq!(app.get("/").status().await, 200);
+    assert!(handle.acquire("203.0.113.1").await.is_ok());
+    let response = handle.acquire(address).await.unwrap_err().into_response();
+    assert_eq!((response.status().as_u16(), &response.headers()["retry-after"]), (429, &60.into()));
+    for _ in 0..2 {
+        handle.reset(address).await.unwrap();
+        assert_eq!(app.get("/").status().await, 200);
+    }
+    handle.reset(address).await.unwrap();
+    assert_eq!(app.get("/").status().await, 429, "a reset leaves the limit for everyone alone");
+}
+
+#[test]
+fn a_plan_cannot_be_used_by_hand() {
+    let limiter =
+        RateLimiter::builder().check_only(module_path!()).policy("p", Policy::plan(|_| Policy::unlimited()));
+    assert!(
+        limiter
+            .build()
+            .unwrap()
+            .handle("p")
+            .unwrap_err()
+            .to_string()
+            .contains("a plan cannot be used by hand")
+    );
+}
