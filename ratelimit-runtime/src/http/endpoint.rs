@@ -18,7 +18,27 @@ use crate::{
 /// A handler under `#[enable_rate_limiting]` or `#[disable_rate_limiting]`.
 ///
 /// Route it like any handler. It cannot be called like a function, since that would skip its
-/// limit unnoticed; a unit test says `login.unlimited()(args).await`.
+/// limit unnoticed:
+///
+/// ```compile_fail
+/// #[ratelimit_runtime::enable_rate_limiting("login")]
+/// async fn login() {}
+///
+/// # #[tokio::main] async fn main() {
+/// login().await;
+/// # }
+/// ```
+///
+/// A unit test says so instead:
+///
+/// ```
+/// #[ratelimit_runtime::enable_rate_limiting("login")]
+/// async fn login() {}
+///
+/// # #[tokio::main] async fn main() {
+/// login.unlimited()().await;
+/// # }
+/// ```
 pub struct Endpoint<F> {
     declaration: &'static Declaration,
     function: F,

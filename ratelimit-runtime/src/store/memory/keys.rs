@@ -12,9 +12,9 @@ use super::{
 };
 use crate::algorithm::{Micros, Rule};
 
-/// How many keys an eviction compares.
+/// How many keys that were never refused an eviction compares.
 const SAMPLE: usize = 8;
-/// How far an eviction looks for a key that was never refused.
+/// How far it looks for them.
 const LONGEST_SEARCH: usize = 256;
 
 pub(super) struct Keys<K> {
@@ -101,10 +101,11 @@ impl<K: Hash> Keys<K> {
             let (_, word) = self.entries.get_bucket(bucket)?;
             Some((self.cells.worth(*word, self.now)?, bucket))
         });
-        let mut least = None;
-        for (compared, candidate) in (1..).zip(candidates) {
-            let (worth, _) = *least.insert(least.map_or(candidate, |least| candidate.min(least)));
-            if worth.share_used == 0 || (compared >= SAMPLE && !worth.refused) {
+        let (mut least, mut sampled) = (None, 0);
+        for candidate @ (worth, _) in candidates {
+            least = Some(least.map_or(candidate, |least| candidate.min(least)));
+            sampled += usize::from(!worth.refused);
+            if worth.share_used == 0 || sampled == SAMPLE {
                 break;
             }
         }

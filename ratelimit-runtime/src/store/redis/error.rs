@@ -22,7 +22,7 @@ pub enum RedisError {
     UnknownService,
     /// TLS needs a choice that only the application can make.
     #[error(
-        "TLS needs a rustls crypto provider: call, for example, `rustls::crypto::ring::default_provider().install_default()`"
+        "TLS needs a rustls crypto provider: call, for example, `rustls::crypto::aws_lc_rs::default_provider().install_default()`"
     )]
     NoCryptoProvider,
     /// The server refused the set-up in some other way, such as a database that it does not have.

@@ -1,0 +1,9 @@
+use ratelimit_runtime::enable_rate_limiting;
+
+#[enable_rate_limiting("login")]
+#[ratelimit_runtime::disable_rate_limiting]
+async fn login() {}
+
+fn main() {
+    let _: axum::Router = axum::Router::new().route("/", axum::routing::get(login));
+}

@@ -1,0 +1,14 @@
+use ratelimit_runtime::enable_rate_limiting;
+
+#[enable_rate_limiting("api")]
+mod api {
+    type Reply = std::future::Ready<()>;
+
+    pub fn list() -> Reply {
+        std::future::ready(())
+    }
+}
+
+fn main() {
+    let _: axum::Router = axum::Router::new().route("/", axum::routing::get(api::list));
+}

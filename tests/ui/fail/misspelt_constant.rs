@@ -1,0 +1,12 @@
+use ratelimit_runtime::enable_rate_limiting;
+
+ratelimit_runtime::policies!["login", "api"];
+
+const NAME: &str = "Login";
+
+#[enable_rate_limiting("api", NAME)]
+async fn login() {}
+
+fn main() {
+    let _: axum::Router = axum::Router::new().route("/", axum::routing::get(login));
+}

@@ -1,0 +1,6 @@
+#[ratelimit_runtime::enable_rate_limiting("login")]
+fn login() {}
+
+fn main() {
+    login();
+}

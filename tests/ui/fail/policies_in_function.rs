@@ -1,0 +1,3 @@
+fn main() {
+    ratelimit_runtime::policies!["login"];
+}

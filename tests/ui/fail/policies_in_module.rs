@@ -1,0 +1,5 @@
+mod limits {
+    ratelimit_runtime::policies!["login"];
+}
+
+fn main() {}

@@ -1,0 +1,9 @@
+use ratelimit_runtime::enable_rate_limiting;
+
+#[enable_rate_limiting("login")]
+#[enable_rate_limiting("api", "login")]
+async fn login() {}
+
+fn main() {
+    let _: axum::Router = axum::Router::new().route("/", axum::routing::get(login));
+}

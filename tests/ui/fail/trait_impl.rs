@@ -1,0 +1,10 @@
+pub struct Api;
+
+#[ratelimit_runtime::enable_rate_limiting("api")]
+impl Default for Api {
+    fn default() -> Self {
+        Self
+    }
+}
+
+fn main() {}

@@ -1,0 +1,8 @@
+use ratelimit_runtime::enable_rate_limiting;
+
+#[enable_rate_limiting(strict)]
+async fn login() {}
+
+fn main() {
+    let _: axum::Router = axum::Router::new().route("/", axum::routing::get(login));
+}

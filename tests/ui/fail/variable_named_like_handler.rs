@@ -1,0 +1,6 @@
+#[ratelimit_runtime::enable_rate_limiting("login")]
+async fn login() {}
+
+fn main() {
+    let login = "ada";
+}
