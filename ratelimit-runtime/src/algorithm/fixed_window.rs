@@ -1,4 +1,4 @@
-use super::{Micros, Rule, stamp::Stamp};
+use super::{Meter, Micros, Receipt, Rule, Stamp};
 
 /// When a key's window began, and what it has spent since. The first grant begins a window.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -6,19 +6,31 @@ pub(crate) struct FixedWindow(pub Stamp);
 
 impl FixedWindow {
     #[inline]
-    pub fn expire(&mut self, rule: &Rule, now: Micros) {
-        if now >= self.ends_at(rule) {
+    pub fn unpack(bits: u64) -> Self {
+        Self(Stamp::unpack(bits))
+    }
+}
+
+impl Meter for FixedWindow {
+    #[inline]
+    fn expire(&mut self, rule: &Rule, now: Micros) {
+        if now >= self.0.at + rule.window {
             self.0.count = 0;
         }
     }
 
     #[inline]
-    pub fn ends_at(&self, rule: &Rule) -> Micros {
-        self.0.at + rule.window
+    fn used(&self, _: &Rule, _: Micros) -> u64 {
+        self.0.count
     }
 
     #[inline]
-    pub fn spend(&mut self, now: Micros, permits: u64) {
+    fn falls_to_at(&self, rule: &Rule, permits: u64) -> Option<Micros> {
+        Some(if self.0.count > permits { self.0.at + rule.window } else { 0 })
+    }
+
+    #[inline]
+    fn spend(&mut self, _: &Rule, now: Micros, permits: u64) {
         if self.0.count == 0 {
             self.0.at = now;
         }
@@ -26,9 +38,14 @@ impl FixedWindow {
     }
 
     /// Permits from an earlier window are back already.
-    pub fn refund(&mut self, granted_at: Micros, permits: u64) {
-        if granted_at >= self.0.at {
+    fn refund(&mut self, _: &Rule, _: Micros, receipt: Receipt, permits: u64) {
+        if receipt.at >= self.0.at {
             self.0.count = self.0.count.saturating_sub(permits);
         }
+    }
+
+    #[inline]
+    fn pack(&self) -> Option<u64> {
+        self.0.pack()
     }
 }

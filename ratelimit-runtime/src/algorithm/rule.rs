@@ -16,18 +16,16 @@ pub(crate) enum Algorithm {
     Concurrency,
 }
 
-/// A limit's numbers. None is zero, and `capacity` and `refill` fit in 30 bits.
+/// A limit's numbers. None is zero, and counts fit in 30 bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Rule {
     pub algorithm: Algorithm,
     /// The most permits that a key can have in use.
     pub capacity: u64,
-    /// The window, or the span in which a bucket gains `refill` tokens.
+    /// The window, or the span in which a bucket gains `pace` tokens.
     pub window: Micros,
-    /// Token bucket only.
-    pub refill: u64,
-    /// Sliding window only.
-    pub segment: Micros,
+    /// A bucket's tokens in each `window`, or the length of a sliding window's segment.
+    pub pace: u64,
 }
 
 impl Rule {
@@ -42,7 +40,7 @@ impl Rule {
         Self {
             algorithm: Algorithm::SlidingWindow,
             window,
-            segment: window.div_ceil(segments),
+            pace: window.div_ceil(segments),
             ..Self::concurrency(capacity)
         }
     }
@@ -53,13 +51,13 @@ impl Rule {
         Self {
             algorithm: Algorithm::TokenBucket,
             window: period / common,
-            refill: refill / common,
+            pace: refill / common,
             ..Self::concurrency(capacity)
         }
     }
 
     pub fn concurrency(capacity: u64) -> Self {
-        Self { algorithm: Algorithm::Concurrency, capacity, window: 1, refill: 1, segment: 1 }
+        Self { algorithm: Algorithm::Concurrency, capacity, window: 1, pace: 1 }
     }
 
     /// Whether permits come back with time, rather than by being released.
@@ -74,7 +72,7 @@ impl Rule {
             Algorithm::FixedWindow | Algorithm::SlidingWindow => Some(self.window),
             Algorithm::TokenBucket => {
                 let ticks = u128::from(self.capacity) * u128::from(self.window);
-                Some(ticks.div_ceil(self.refill.into()).try_into().unwrap_or(u64::MAX))
+                Some(ticks.div_ceil(self.pace.into()).try_into().unwrap_or(u64::MAX))
             }
             Algorithm::Concurrency => None,
         }

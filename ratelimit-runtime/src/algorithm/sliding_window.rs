@@ -1,96 +1,106 @@
-use smallvec::SmallVec;
+use std::collections::VecDeque;
 
-use super::{Micros, Rule, stamp::Stamp};
+use super::{Meter, Micros, Receipt, Rule, Stamp};
 
-/// Room for the default six segments and the one in progress, so that they allocate once.
-const USUAL_SEGMENTS: usize = 7;
+/// Room for the default number of segments, so that they allocate once.
+const USUAL_SEGMENTS: usize = 6;
 
 /// For each segment in which a key was granted permits: how many, and the time of the latest.
 ///
 /// Dating a whole segment by its latest grant returns no permit early, and none more than a
-/// segment late.
+/// segment late. Most requests read nothing but the fields here, not the list.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct SlidingWindow {
-    /// Oldest first. No count is zero.
-    segments: SmallVec<[Stamp; 1]>,
-    used: u64,
+    /// Oldest first.
+    earlier: VecDeque<Stamp>,
+    latest: Stamp,
+    /// The first of `earlier`'s times, and the sum of its counts.
+    summary: Stamp,
 }
 
 impl SlidingWindow {
     #[inline]
-    pub fn new(segments: SmallVec<[Stamp; 1]>) -> Self {
-        let used = segments.iter().map(|segment| segment.count).sum();
-        Self { segments, used }
+    pub fn unpack(bits: u64) -> Self {
+        Self { latest: Stamp::unpack(bits), ..Self::default() }
     }
 
-    #[inline]
-    pub fn used(&self) -> u64 {
-        self.used
-    }
-
-    #[inline]
-    pub fn expire(&mut self, rule: &Rule, now: Micros) {
-        while let Some(oldest) = self.segments.first()
-            && now >= oldest.at + rule.window
-        {
-            self.used -= self.segments.remove(0).count;
-        }
-    }
-
-    /// When at least `permits` of those in use will be back.
-    pub fn returns_at(&self, rule: &Rule, permits: u64) -> Micros {
-        let mut returned = 0;
-        let enough = self.segments.iter().find(|segment| {
-            returned += segment.count;
-            returned >= permits
-        });
-        enough.map_or(0, |segment| segment.at + rule.window)
-    }
-
-    #[inline]
-    pub fn spend(&mut self, rule: &Rule, now: Micros, permits: u64) {
-        self.used += permits;
-        match self.segments.last_mut() {
-            Some(latest) if latest.at >= now - now % rule.segment => {
-                latest.at = now;
-                latest.count += permits;
+    /// Adds a segment that is later than all the others.
+    pub fn open(&mut self, segment: Stamp) {
+        let closed = std::mem::replace(&mut self.latest, segment);
+        if closed.count > 0 {
+            if self.earlier.is_empty() {
+                self.earlier.reserve_exact(USUAL_SEGMENTS);
+                self.summary.at = closed.at;
             }
-            _ => self.open_segment(now, permits),
+            self.earlier.push_back(closed);
+            self.summary.count += closed.count;
         }
     }
 
-    fn open_segment(&mut self, at: Micros, count: u64) {
-        if self.segments.len() == 1 {
-            self.segments.reserve_exact(USUAL_SEGMENTS - 1);
+    fn expire_earlier(&mut self, rule: &Rule, now: Micros) {
+        while let Some(&oldest) = self.earlier.front() {
+            self.summary.at = oldest.at;
+            if now < oldest.at + rule.window {
+                break;
+            }
+            self.summary.count -= oldest.count;
+            self.earlier.pop_front();
         }
-        self.segments.push(Stamp { at, count });
+    }
+}
+
+impl Meter for SlidingWindow {
+    #[inline]
+    fn expire(&mut self, rule: &Rule, now: Micros) {
+        if self.summary.count > 0 && now >= self.summary.at + rule.window {
+            self.expire_earlier(rule, now);
+        }
+        if now >= self.latest.at + rule.window {
+            self.latest.count = 0;
+        }
+    }
+
+    #[inline]
+    fn used(&self, _: &Rule, _: Micros) -> u64 {
+        self.summary.count + self.latest.count
+    }
+
+    #[inline]
+    fn falls_to_at(&self, rule: &Rule, permits: u64) -> Option<Micros> {
+        let mut used = self.summary.count + self.latest.count;
+        let mut at = 0;
+        let mut segments = self.earlier.iter();
+        while used > permits {
+            let segment = segments.next().unwrap_or(&self.latest);
+            (used, at) = (used - segment.count, segment.at + rule.window);
+        }
+        Some(at)
+    }
+
+    #[inline]
+    fn spend(&mut self, rule: &Rule, now: Micros, permits: u64) {
+        if self.latest.count == 0 || self.latest.at >= now - now % rule.pace {
+            self.latest = Stamp { at: now, count: self.latest.count + permits };
+        } else {
+            self.open(Stamp { at: now, count: permits });
+        }
     }
 
     /// If the grant's segment is gone, its permits are back already.
-    pub fn refund(&mut self, rule: &Rule, granted_at: Micros, permits: u64) {
-        let same_segment = |at: Micros| at >= granted_at && at / rule.segment == granted_at / rule.segment;
-        if let Some(segment) = self.segments.iter_mut().find(|segment| same_segment(segment.at)) {
-            let refunded = permits.min(segment.count);
-            segment.count -= refunded;
-            self.used -= refunded;
-            self.segments.retain(|segment| segment.count > 0);
+    fn refund(&mut self, rule: &Rule, _: Micros, receipt: Receipt, mut permits: u64) {
+        let Self { earlier, latest, .. } = std::mem::take(self);
+        for mut segment in earlier.into_iter().chain([latest]) {
+            if segment.at >= receipt.at && segment.at / rule.pace == receipt.at / rule.pace {
+                segment.count = segment.count.saturating_sub(std::mem::take(&mut permits));
+            }
+            if segment.count > 0 {
+                self.open(segment);
+            }
         }
     }
 
     #[inline]
-    pub fn pack(&self) -> Option<u64> {
-        match self.segments[..] {
-            [] => Some(0),
-            [only] => only.pack(),
-            _ => None,
-        }
-    }
-
-    #[inline]
-    pub fn unpack(bits: u64) -> Self {
-        match Stamp::unpack(bits) {
-            Stamp { count: 0, .. } => Self::default(),
-            only => Self::new(SmallVec::from_buf([only])),
-        }
+    fn pack(&self) -> Option<u64> {
+        self.latest.pack().filter(|_| self.summary.count == 0)
     }
 }

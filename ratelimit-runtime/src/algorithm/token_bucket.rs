@@ -1,24 +1,23 @@
-use super::{Micros, PACKED_BITS, Receipt, Rule};
+use super::{Meter, Micros, PACKED_BITS, Receipt, Rule};
 
 /// The moment at which a key's bucket will be full again.
 ///
-/// It is counted in ticks, chosen so that nothing is ever rounded: a microsecond is
-/// `rule.refill` ticks, and a token is `rule.window` ticks.
+/// It is counted in ticks, chosen so that nothing is ever rounded: a microsecond is `rule.pace`
+/// ticks, and a token is `rule.window` ticks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct TokenBucket {
     full_at: u128,
 }
 
 impl TokenBucket {
+    #[inline]
+    pub fn unpack(bits: u64) -> Self {
+        Self { full_at: bits.into() }
+    }
+
     /// A bucket that at `now` lacks `tokens`, and `fraction` ticks of one more.
     pub fn lacking(rule: &Rule, now: Micros, tokens: u64, fraction: u64) -> Self {
         Self { full_at: time_ticks(rule, now) + token_ticks(rule, tokens) + u128::from(fraction) }
-    }
-
-    /// Forgets tokens that flowed into a full bucket.
-    #[inline]
-    pub fn expire(&mut self, rule: &Rule, now: Micros) {
-        self.full_at = self.full_at.max(time_ticks(rule, now));
     }
 
     #[inline]
@@ -26,42 +25,10 @@ impl TokenBucket {
         self.full_at.saturating_sub(time_ticks(rule, now))
     }
 
-    /// A token that is partly back is still in use.
-    #[inline]
-    pub fn used(&self, rule: &Rule, now: Micros) -> u64 {
-        divide_up(self.debt(rule, now), rule.window)
-    }
-
-    #[inline]
-    pub fn has_at_most_in_use(&self, rule: &Rule, now: Micros, tokens: u64) -> bool {
-        self.debt(rule, now) <= token_ticks(rule, tokens)
-    }
-
-    /// When no more than `tokens` will be in use.
-    #[inline]
-    pub fn falls_to_at(&self, rule: &Rule, tokens: u64) -> Micros {
-        divide_up(self.full_at.saturating_sub(token_ticks(rule, tokens)), rule.refill)
-    }
-
-    #[inline]
-    pub fn spend(&mut self, rule: &Rule, permits: u64) {
-        self.full_at += token_ticks(rule, permits);
-    }
-
-    /// Gives back no more than the bucket would still lack had nothing else been spent, since a
-    /// bucket that filled in the meantime has had these tokens back once already.
-    pub fn refund(&mut self, rule: &Rule, now: Micros, receipt: Receipt, permits: u64) {
-        let lacked = rule.capacity.saturating_sub(receipt.remaining);
-        let still_lacks = Self::lacking(rule, receipt.at, lacked, 0).debt(rule, now);
-        let refund = token_ticks(rule, permits).min(still_lacks);
-        self.full_at = self.full_at.saturating_sub(refund);
-        self.expire(rule, now);
-    }
-
-    /// The same debt in tokens, in the ticks of another rule.
-    pub fn rescaled(&self, old: &Rule, new: &Rule, now: Micros) -> Self {
+    /// Keeps the same debt in tokens, in the ticks of another rule.
+    pub fn rescale(&mut self, old: &Rule, new: &Rule, now: Micros) {
         let debt = (self.debt(old, now) * u128::from(new.window)).div_ceil(old.window.into());
-        Self { full_at: time_ticks(new, now) + debt }
+        self.full_at = time_ticks(new, now) + debt;
     }
 
     /// Forgives what a far slower rule would take longer than [`Rule::LONGEST_REFILL`] to restore.
@@ -70,21 +37,55 @@ impl TokenBucket {
         let whole_tokens = longest - longest % u128::from(rule.window);
         self.full_at = self.full_at.min(time_ticks(rule, now) + whole_tokens);
     }
+}
 
+impl Meter for TokenBucket {
+    /// Forgets tokens that flowed into a full bucket.
     #[inline]
-    pub fn pack(&self) -> Option<u64> {
-        u64::try_from(self.full_at).ok().filter(|bits| bits >> PACKED_BITS == 0)
+    fn expire(&mut self, rule: &Rule, now: Micros) {
+        self.full_at = self.full_at.max(time_ticks(rule, now));
+    }
+
+    /// A token that is partly back is still in use.
+    #[inline]
+    fn used(&self, rule: &Rule, now: Micros) -> u64 {
+        divide_up(self.debt(rule, now), rule.window)
+    }
+
+    /// Spares the division in `used`.
+    #[inline]
+    fn uses_at_most(&self, rule: &Rule, now: Micros, permits: u64) -> bool {
+        self.full_at <= time_ticks(rule, now) + token_ticks(rule, permits)
     }
 
     #[inline]
-    pub fn unpack(bits: u64) -> Self {
-        Self { full_at: bits.into() }
+    fn falls_to_at(&self, rule: &Rule, permits: u64) -> Option<Micros> {
+        Some(divide_up(self.full_at.saturating_sub(token_ticks(rule, permits)), rule.pace))
+    }
+
+    #[inline]
+    fn spend(&mut self, rule: &Rule, _: Micros, permits: u64) {
+        self.full_at += token_ticks(rule, permits);
+    }
+
+    /// Gives back no more than the bucket would still lack had nothing else been spent, since a
+    /// bucket that filled in the meantime has had these tokens back once already.
+    fn refund(&mut self, rule: &Rule, now: Micros, receipt: Receipt, permits: u64) {
+        let lacked = rule.capacity.saturating_sub(receipt.remaining);
+        let still_lacks = Self::lacking(rule, receipt.at, lacked, 0).debt(rule, now);
+        self.full_at = self.full_at.saturating_sub(token_ticks(rule, permits).min(still_lacks));
+        self.expire(rule, now);
+    }
+
+    #[inline]
+    fn pack(&self) -> Option<u64> {
+        u64::try_from(self.full_at).ok().filter(|bits| bits >> PACKED_BITS == 0)
     }
 }
 
 #[inline]
 fn time_ticks(rule: &Rule, time: Micros) -> u128 {
-    u128::from(time) * u128::from(rule.refill)
+    u128::from(time) * u128::from(rule.pace)
 }
 
 #[inline]

@@ -10,7 +10,7 @@ use axum::{
     http::{Extensions, HeaderMap, HeaderName, header::FORWARDED, request::Parts},
 };
 
-use super::{coverage, forwarded};
+use super::{coverage::Coverage, forwarded};
 use crate::{
     policy::{RateLimiter, Rejection, Settings, Throttle, complain, unmap},
     store::Reason,
@@ -28,8 +28,8 @@ impl<S: Sync> FromRequestParts<S> for ClientIp {
 
     async fn from_request_parts(head: &mut Parts, _: &S) -> Result<Self, Rejection> {
         static COMPLAINTS: Throttle = Throttle::new();
-        let client =
-            coverage::limiter(&head.extensions).and_then(|limiter| address(&limiter.settings(), head));
+        let client = Coverage::of(&head.extensions)
+            .and_then(|coverage| address(&coverage.settings, &head.headers, &head.extensions));
         client.map(Self).ok_or_else(|| {
             let fix = "add `.layer(limiter.layer())` after the route, and serve the app with \
                        `.into_make_service_with_connect_info::<SocketAddr>()`";
@@ -43,10 +43,10 @@ impl<S: Sync> FromRequestParts<S> for ClientIp {
 impl aide::OperationInput for ClientIp {}
 
 #[inline]
-pub(super) fn address(settings: &Settings, head: &Parts) -> Option<IpAddr> {
-    let peer = peer(&head.extensions);
+pub(super) fn address(settings: &Settings, headers: &HeaderMap, extensions: &Extensions) -> Option<IpAddr> {
+    let peer = peer(extensions);
     match &settings.forwarding {
-        Some(forwarding) => forwarded::client(forwarding, peer, &head.headers),
+        Some(forwarding) => forwarded::client(forwarding, peer, headers),
         None => peer,
     }
 }

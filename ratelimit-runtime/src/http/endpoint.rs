@@ -1,12 +1,19 @@
 //! What an attribute makes of a handler.
 
-use std::{fmt, future::Pending, marker::PhantomData, ops::Deref, pin::Pin, sync::atomic::Ordering::Relaxed};
+use std::{
+    fmt,
+    future::{Pending, pending},
+    marker::PhantomData,
+    ops::Deref,
+    pin::Pin,
+    sync::atomic::Ordering::Relaxed,
+};
 
-use axum::{extract::Request, handler::Handler, http::Extensions};
+use axum::{extract::Request, handler::Handler};
 
 use super::{
-    coverage::{self, GlobalApplied, GroupApplied},
-    gate::{Gated, Next, gate},
+    coverage::{Coverage, GroupApplied},
+    gate::{Gated, Next, gate, passes_plainly},
     prepaid::{self, Lifts},
     probe,
 };
@@ -81,20 +88,22 @@ where
     fn call(self, request: Request, state: S) -> Self::Future {
         let Self { declaration, function } = self;
         let is_exempt = declaration.uses.is_empty();
-        notice_farther_limits(declaration, request.extensions());
-        prepaid::refund(request.extensions(), if is_exempt { Lifts::Everything } else { Lifts::Groups });
-        if is_exempt {
-            return Gated::open(function.call(request, state));
+        let coverage = Coverage::of(request.extensions());
+        if request.extensions().get::<GroupApplied>().is_some()
+            || (is_exempt && coverage.is_some_and(|coverage| coverage.global_applied))
+        {
+            warn_of_hiding(declaration);
         }
-        let Some(limiter) = coverage::limiter(request.extensions()) else {
-            return Gated::refused(uncovered(declaration), request.into_parts().0);
-        };
-        let order = Order {
-            target: Target::Handler(declaration),
-            purpose: Purpose::Enforce,
-            also: Some(Target::Global),
-        };
-        gate(&limiter.settings(), order, request, Call { function, state, extractors: PhantomData })
+        prepaid::refund(request.extensions(), if is_exempt { Lifts::Everything } else { Lifts::Groups });
+        let target = Target::Handler(declaration);
+        match coverage {
+            None if !is_exempt => Gated::refused(uncovered(declaration), request.into_parts().0),
+            Some(Coverage { settings, .. }) if !is_exempt && !passes_plainly(settings, &target, &request) => {
+                let order = Order { target, purpose: Purpose::Enforce, also: Some(Target::Global) };
+                gate(settings.clone(), order, request, Call { function, state, extractors: PhantomData })
+            }
+            _ => Gated::open(function.call(request, state)),
+        }
     }
 }
 
@@ -125,12 +134,9 @@ fn uncovered(Declaration { handler, complaints, uses, .. }: &Declaration) -> Rej
 }
 
 /// Warns once if a limit that this handler should have lifted could not see it.
-#[inline]
-fn notice_farther_limits(declaration: &Declaration, extensions: &Extensions) {
-    let Declaration { handler, uses, warned, .. } = declaration;
-    let unlifted = extensions.get::<GroupApplied>().is_some()
-        || (uses.is_empty() && extensions.get::<GlobalApplied>().is_some());
-    if unlifted && !warned.load(Relaxed) && !warned.swap(true, Relaxed) {
+#[cold]
+fn warn_of_hiding(Declaration { handler, warned, .. }: &Declaration) {
+    if !warned.load(Relaxed) && !warned.swap(true, Relaxed) {
         tracing::warn!(
             target: "ratelimit",
             "{handler} is hidden from a limiter's layer, so the global or group limit that it should lift \
@@ -167,9 +173,12 @@ macro_rules! uncallable {
         impl<$($argument,)* R> Deref for Endpoint<fn($($argument),*) -> R> {
             type Target = fn($(uncallable!(@never $argument)),*) -> Pending<CallItWithUnlimited>;
 
+            // A call without arguments passes the type check, so it fails when this is instantiated.
+            // Inlining, or a condition that is not generic, would fail the unused call too.
+            #[inline(never)]
             fn deref(&self) -> &Self::Target {
-                // Evaluated only for a call that is really in the program.
-                const { panic!("a rate-limited handler cannot be called directly: write `handler.unlimited()()`") }
+                const { assert!(size_of::<R>() == 0, "a rate-limited handler cannot be called: write `handler.unlimited()()`") };
+                &const { (|$(_: uncallable!(@never $argument)),*| pending()) as Self::Target }
             }
         }
         uncallable!(@fewer $($argument)*);

@@ -103,9 +103,19 @@ enum Unfinished {
     Prepaid(Deposit),
 }
 
+/// Admits a request in the commonest case, without taking it apart. If not, nothing was spent, and
+/// the request must meet the [`gate`].
 #[inline]
+pub(super) fn passes_plainly<B>(settings: &Settings, target: &Target, request: &Request<B>) -> bool {
+    let (headers, extensions) = (request.headers(), request.extensions());
+    settings
+        .plain_limit(target)
+        .is_some_and(|limit| limit.admits(client::address(settings, headers, extensions), headers))
+}
+
+#[inline(never)]
 pub(super) fn gate<B, N>(
-    settings: &Arc<Settings>,
+    settings: Arc<Settings>,
     order: Order,
     request: Request<B>,
     next: N,
@@ -115,8 +125,8 @@ where
     N: Next<B>,
 {
     let (mut head, body) = request.into_parts();
-    if !Check::is_immediate(settings, &order) {
-        let (settings, next) = (settings.clone(), next.detach());
+    if !Check::is_immediate(&settings, &order) {
+        let next = next.detach();
         return Gated::waiting(async move {
             match check(&settings, &order, &mut head).run().await {
                 Ok(admission) => {
@@ -128,7 +138,7 @@ where
             }
         });
     }
-    match check(settings, &order, &mut head).now() {
+    match check(&settings, &order, &mut head).now() {
         Ok(admission) => {
             let unfinished = Unfinished::of(admission, &order, &mut head);
             Gated::admitted(next.call(Request::from_parts(head, body)), unfinished)
@@ -139,7 +149,7 @@ where
 
 #[inline]
 fn check<'a>(settings: &'a Settings, order: &'a Order, head: &'a mut Parts) -> Check<'a> {
-    let client = client::address(settings, head);
+    let client = client::address(settings, &head.headers, &head.extensions);
     let subject = Subject { request: Some(head), client, text: None };
     Check { settings, order, subject }
 }

@@ -17,8 +17,8 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::{
-    coverage::{self, GroupApplied},
-    gate::{Gated, gate},
+    coverage::{Coverage, GroupApplied},
+    gate::{Gated, gate, passes_plainly},
     prepaid::{self, Lifts},
     probe::{self, Declared},
 };
@@ -116,15 +116,21 @@ where
             return Gated::open(self.inner.call(request));
         };
         prepaid::refund(request.extensions(), Lifts::Groups);
-        let (purpose, also) = if let Some(nearer) = nearer {
-            (prepaid::purpose(nearer, request.method(), is_routed), None)
+        let settings = limiter.settings();
+        let covering = Coverage::of(request.extensions()).map(|coverage| &coverage.settings);
+        let covering = covering.filter(|covering| covering.is_of_same_limiter(&settings)).cloned();
+        let also = covering.as_ref().map(|_| Target::Global);
+        let settings = covering.unwrap_or(settings);
+        let order = if let Some(nearer) = nearer {
+            Order { target, purpose: prepaid::purpose(nearer, request.method(), is_routed), also: None }
         } else {
             request.extensions_mut().insert(GroupApplied);
-            let is_covered =
-                coverage::limiter(request.extensions()).is_some_and(|covering| covering.is(limiter));
-            (Purpose::Enforce, is_covered.then_some(Target::Global))
+            if passes_plainly(&settings, &target, &request) {
+                return Gated::open(self.inner.call(request));
+            }
+            Order { target, purpose: Purpose::Enforce, also }
         };
-        gate(&limiter.settings(), Order { target, purpose, also }, request, &mut self.inner)
+        gate(settings, order, request, &mut self.inner)
     }
 }
 

@@ -8,8 +8,8 @@ use tower_service::Service;
 
 use super::{
     client,
-    coverage::{self, GlobalApplied},
-    gate::{Gated, gate},
+    coverage::Coverage,
+    gate::{Gated, gate, passes_plainly},
     prepaid,
     probe::{self, Declared},
 };
@@ -63,23 +63,27 @@ where
 
     #[inline]
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        let settings = self.limiter.settings();
-        client::watch_for_proxy(&self.limiter, &settings, request.headers(), request.extensions());
-        let already_counted = coverage::cover(request.extensions_mut(), &self.limiter);
-        if already_counted || !settings.has_global() {
+        let (mut coverage, is_repeat) = Coverage::entering(request.extensions_mut(), self.limiter.settings());
+        let settings = &coverage.settings;
+        client::watch_for_proxy(&self.limiter, settings, request.headers(), request.extensions());
+        let applies = !is_repeat && settings.has_global();
+        let exemption = self.nearest.as_ref().filter(|nearest| nearest.target.is_none());
+        let has_passed =
+            !applies || (exemption.is_none() && passes_plainly(settings, &Target::Global, &request));
+        let unfinished = (!has_passed).then(|| settings.clone());
+        coverage.global_applied |= applies && self.nearest.is_none();
+        request.extensions_mut().insert(coverage);
+        let Some(settings) = unfinished else {
             return Gated::open(self.inner.call(request));
-        }
-        let (purpose, also) = match &self.nearest {
-            Some(exempt @ Declared { target: None, .. }) => {
-                let is_routed = request.extensions().get::<MatchedPath>().is_some();
-                (prepaid::purpose(exempt, request.method(), is_routed), None)
-            }
-            Some(Declared { target, .. }) => (Purpose::Enforce, target.clone()),
-            None => {
-                request.extensions_mut().insert(GlobalApplied);
-                (Purpose::Enforce, None)
-            }
         };
-        gate(&settings, Order { target: Target::Global, purpose, also }, request, &mut self.inner)
+        let is_routed = || request.extensions().get::<MatchedPath>().is_some();
+        let order = Order {
+            target: Target::Global,
+            purpose: exemption.map_or(Purpose::Enforce, |exemption| {
+                prepaid::purpose(exemption, request.method(), is_routed())
+            }),
+            also: self.nearest.as_ref().and_then(|nearest| nearest.target.clone()),
+        };
+        gate(settings, order, request, &mut self.inner)
     }
 }

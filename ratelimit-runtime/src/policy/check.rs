@@ -32,17 +32,11 @@ impl<'a> Check<'a> {
         settings.immediate || order.target.policies(settings).flatten().all(|(policy, _)| policy.immediate)
     }
 
-    #[inline]
-    pub fn is_exempt(&self) -> bool {
-        !self.settings.enabled
-            || self.subject.client.is_some_and(|client| self.settings.allow.contains(client))
-    }
-
     /// [`run`](Self::run), for an order that [is immediate](Self::is_immediate).
     #[inline]
     pub fn now(mut self) -> Result<Admission, Rejection> {
         let mut admission = Admission::default();
-        if self.is_exempt() {
+        if self.settings.is_exempt(self.subject.client) {
             return Ok(admission);
         }
         let mut bill = Bill::new(self.settings, self.order.purpose);
@@ -61,7 +55,7 @@ impl<'a> Check<'a> {
 
     pub async fn run(mut self) -> Result<Admission, Rejection> {
         let mut admission = Admission::default();
-        if self.is_exempt() {
+        if self.settings.is_exempt(self.subject.client) {
             return Ok(admission);
         }
         let Settings { store, watch, .. } = self.settings;

@@ -1,6 +1,9 @@
 //! From declarations to [`Settings`], noting every problem on the way.
 
-use std::sync::{Arc, atomic::AtomicBool};
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+};
 
 use ahash::HashMap;
 
@@ -19,6 +22,8 @@ use crate::store::{Census, CensusReport, Counter};
 
 const MAX_POLICIES: usize = 10_000;
 
+static LIMITERS: AtomicU64 = AtomicU64::new(0);
+
 /// The settings are fit for use only if no problem was added. Counters come from `previous`
 /// where it has them, and are not touched.
 pub(super) fn compile(
@@ -28,14 +33,17 @@ pub(super) fn compile(
     problems: &mut Vec<Problem>,
 ) -> Settings {
     problems.extend(general_problems(&declared));
-    let mut compiler = Compiler { blueprint, previous, counters: HashMap::default(), problems };
+    let is_quiet = declared.quota_headers.is_none() && blueprint.watch.observer.is_none();
+    let mut compiler = Compiler { blueprint, previous, is_quiet, counters: HashMap::default(), problems };
     let global = declared.global.map(|policy| compiler.policy(GLOBAL, policy));
     let policies = declared.policies.into_iter().take(MAX_POLICIES).map(|(name, policy)| {
         let policy = compiler.policy(&name, policy);
         (policy.name.clone(), policy)
     });
     let policies: HashMap<_, _> = policies.collect();
+
     Settings {
+        limiter: previous.map_or_else(|| LIMITERS.fetch_add(1, Relaxed), |previous| previous.limiter),
         enabled: declared.enabled,
         forwarding: declared.forwarding,
         allow: declared.allow,
@@ -77,6 +85,8 @@ fn general_problems(declared: &Declared) -> Vec<Problem> {
 struct Compiler<'a> {
     blueprint: &'a Blueprint,
     previous: Option<&'a Settings>,
+    /// Whether an admitted request goes unreported, both to its client and to an observer.
+    is_quiet: bool,
     counters: HashMap<String, Counters>,
     problems: &'a mut Vec<Problem>,
 }
@@ -93,6 +103,7 @@ impl Compiler<'_> {
             plans: Vec::new(),
             described: policy.parts.iter().map(Part::to_string).collect(),
             immediate: !self.blueprint.store.is_shared(),
+            is_plain: false,
             refusals: Throttle::new(),
             complaints: Throttle::new(),
             warned_of_fallback: AtomicBool::new(false),
@@ -103,6 +114,9 @@ impl Compiler<'_> {
         if active.limits.iter().filter(|limit| limit.queues()).count() > 1 {
             self.problems.push(Problem::policy(name, "only one of its limits may have a queue"));
         }
+        let is_in_memory =
+            !self.blueprint.store.is_shared() || active.limits.iter().all(|limit| limit.options.local);
+        active.is_plain = self.is_quiet && is_in_memory && active.could_be_plain();
         active
     }
 

@@ -68,7 +68,7 @@ impl PolicyHandle {
         key: impl Into<ManualKey<'_>>,
         cost: u64,
     ) -> Result<Reservation, Rejection> {
-        let (settings, order) = (self.settings(), self.order(cost));
+        let (settings, order) = (self.limiter.settings(), self.order(cost));
         let subject = key.into().subject();
         Check { settings: &settings, order: &order, subject }.run().await.map(Reservation)
     }
@@ -78,7 +78,7 @@ impl PolicyHandle {
     /// # Errors
     /// If Redis is out of reach and the store is set to refuse meanwhile.
     pub async fn peek(&self, key: impl Into<ManualKey<'_>>) -> Result<Option<Quota>, Rejection> {
-        let settings = self.settings();
+        let settings = self.limiter.settings();
         let mut quotas = Vec::new();
         for claim in &self.bill(&settings, key.into())?.claims {
             quotas.push(settings.store.peek(claim).await.map_err(|refusal| self.unavailable(refusal))?);
@@ -91,17 +91,13 @@ impl PolicyHandle {
     /// # Errors
     /// If Redis is out of reach.
     pub async fn reset(&self, key: impl Into<ManualKey<'_>>) -> Result<(), Rejection> {
-        let settings = self.settings();
+        let settings = self.limiter.settings();
         let bill = self.bill(&settings, key.into())?;
         let mut result = Ok(());
         for claim in bill.claims.iter().chain(&bill.trials).filter(|claim| !claim.common) {
             result = result.and(settings.store.reset(claim).await);
         }
         result.map_err(|refusal| self.unavailable(refusal))
-    }
-
-    fn settings(&self) -> Arc<Settings> {
-        Arc::clone(&self.limiter.settings())
     }
 
     fn order(&self, cost: u64) -> Order {

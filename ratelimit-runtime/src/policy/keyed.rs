@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     algorithm::Quota,
-    store::{Ask, Clock, Decision, Lease, Mode, Refusal, Table},
+    store::{Ask, Clock, Grant, Lease, Refusal, Table},
 };
 
 /// One [`Limit`] applied to each key, in memory, for use outside HTTP.
@@ -82,7 +82,7 @@ impl<K: Hash + Eq + Send + 'static> KeyedLimiter<K> {
         if permits == 0 {
             return Ok(Permit { _lease: None });
         }
-        permit(self.table.decide(key, &self.ask(permits), Mode::Spend))
+        self.table.spend(key, &self.terms.rule, permits).map(permit)
     }
 
     /// Takes one permit, and waits for it if the limit has a [queue](Limit::queue).
@@ -110,7 +110,8 @@ impl<K: Hash + Eq + Send + 'static> KeyedLimiter<K> {
     {
         match &self.terms.queue {
             Some(queue) if permits > 0 => {
-                permit(self.table.wait(key, &self.ask(permits), queue, || ()).await)
+                let ask = Ask { rule: self.terms.rule, permits, report: false };
+                self.table.wait(key, &ask, queue, || ()).await.outcome.map(permit)
             }
             _ => self.try_acquire_many(key, permits),
         }
@@ -139,16 +140,11 @@ impl<K: Hash + Eq + Send + 'static> KeyedLimiter<K> {
     pub fn tracked_keys(&self) -> usize {
         self.table.len()
     }
-
-    #[inline]
-    fn ask(&self, permits: u64) -> Ask {
-        Ask { rule: self.terms.rule, permits, report: false }
-    }
 }
 
 #[inline]
-fn permit(decision: Decision) -> Result<Permit, Refusal> {
-    decision.outcome.map(|grant| Permit { _lease: grant.lease })
+fn permit(grant: Grant) -> Permit {
+    Permit { _lease: grant.lease }
 }
 
 impl<K> Clone for KeyedLimiter<K> {

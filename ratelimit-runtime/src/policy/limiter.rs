@@ -5,7 +5,7 @@ use std::{
 };
 
 use ahash::HashMap;
-use arc_swap::{ArcSwap, Guard};
+use arc_swap::ArcSwap;
 
 use super::{
     audit::audit,
@@ -50,14 +50,14 @@ impl RateLimiter {
 
     /// Replaces the config while serving. Clients keep what they have used.
     ///
-    /// Each limit sees the old config or the new, never a mixture. The call takes time in
+    /// A request meets the old config or the new, never a mixture. The call takes time in
     /// proportion to the keys in memory of the limits that change.
     ///
     /// # Errors
     /// If the config is invalid, or drops the global limit or a name in use. Nothing changes then.
     pub fn reload(&self, config: Config) -> Result<(), BuildError> {
         let names_held = self.names_held();
-        let previous = self.0.settings.load_full();
+        let previous = self.settings();
         let mut problems = Vec::new();
         let settings = Arc::new(prepare(&self.0.blueprint, config, Some(&previous), &mut problems));
         problems.extend(names_held.iter().filter_map(|name| unknown(&settings, name)));
@@ -96,13 +96,8 @@ impl RateLimiter {
     }
 
     #[inline]
-    pub(crate) fn settings(&self) -> Guard<Arc<Settings>> {
-        self.0.settings.load()
-    }
-
-    #[inline]
-    pub(crate) fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+    pub(crate) fn settings(&self) -> Arc<Settings> {
+        self.0.settings.load_full()
     }
 
     /// Checks that a policy exists, and keeps any reload from dropping it.

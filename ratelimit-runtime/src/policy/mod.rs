@@ -25,6 +25,7 @@ mod network;
 mod observer;
 mod order;
 mod partition;
+mod plain;
 mod problem;
 mod proxy;
 mod registry;

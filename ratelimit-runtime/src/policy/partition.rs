@@ -11,7 +11,7 @@ use std::{
 
 use axum::{
     extract::{FromRequestParts, MatchedPath, RawPathParams},
-    http::request::Parts,
+    http::{HeaderMap, HeaderName, request::Parts},
 };
 use siphasher::sip128::SipHasher13;
 use smallvec::SmallVec;
@@ -75,12 +75,41 @@ impl Partitioner {
     /// `None` if the subject has neither the key nor an address.
     #[inline]
     pub fn locate(&self, key: &Key, subject: &mut Subject<'_>) -> Option<Located> {
-        let bits = match (&key.source, subject.client) {
-            (Source::Ip, Some(client)) => self.address_group(client),
-            (Source::Everyone, _) => EVERYONE,
-            _ => return self.locate_by_digest(key, subject),
-        };
-        Some(Located { partition: bits.into(), fell_back: false })
+        match self.whole(key, subject.client) {
+            Some(partition) => Some(Located { partition, fell_back: false }),
+            None => self.locate_by_digest(key, subject),
+        }
+    }
+
+    /// [`locate`](Self::locate), for an address or a header that the request has.
+    #[inline]
+    pub fn locate_plainly(
+        &self,
+        key: &Key,
+        client: Option<IpAddr>,
+        headers: &HeaderMap,
+    ) -> Option<Partition> {
+        match &key.source {
+            Source::Header(name) => self.digest_header(key, name.as_ref(), headers),
+            _ => self.whole(key, client),
+        }
+    }
+
+    /// The keys that need no digest.
+    #[inline]
+    fn whole(&self, key: &Key, client: Option<IpAddr>) -> Option<Partition> {
+        match key.source {
+            Source::Ip => Some(self.address_group(client?).into()),
+            Source::Everyone => Some(EVERYONE.into()),
+            _ => None,
+        }
+    }
+
+    fn digest_header(&self, key: &Key, name: Option<&HeaderName>, headers: &HeaderMap) -> Option<Partition> {
+        let mut fields = Fields::default();
+        fields.push(Tag::Kind, key.kind.as_bytes());
+        fields.push_header(name, headers)?;
+        Some(self.digest.of(&fields.0))
     }
 
     fn locate_by_digest(&self, key: &Key, subject: &mut Subject<'_>) -> Option<Located> {
@@ -129,10 +158,7 @@ impl Partitioner {
                 })?;
             }
             (Source::Manual, _) | (_, None) => fields.push(Tag::Text, subject.text?.as_bytes()),
-            (Source::Header(name), Some(request)) => {
-                let value = request.headers.get(name.as_ref()?).filter(|value| !value.is_empty())?;
-                fields.push(Tag::Text, value.as_bytes());
-            }
+            (Source::Header(name), Some(request)) => fields.push_header(name.as_ref(), &request.headers)?,
             (Source::Route, Some(request)) => {
                 fields.push(Tag::Text, request.extensions.get::<MatchedPath>()?.as_str().as_bytes());
             }
@@ -180,6 +206,12 @@ impl Fields {
         let start = self.0.len();
         self.0.extend_from_slice(bytes);
         self.close(tag, start);
+    }
+
+    fn push_header(&mut self, name: Option<&HeaderName>, headers: &HeaderMap) -> Option<()> {
+        let value = headers.get(name?).filter(|value| !value.is_empty())?;
+        self.push(Tag::Text, value.as_bytes());
+        Some(())
     }
 
     fn close(&mut self, tag: Tag, start: usize) {

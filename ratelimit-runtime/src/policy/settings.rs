@@ -1,6 +1,9 @@
 //! A limiter's policies as requests use them. `reload` replaces the whole of it at once.
 
-use std::sync::{Arc, atomic::AtomicBool};
+use std::{
+    net::IpAddr,
+    sync::{Arc, atomic::AtomicBool},
+};
 
 use ahash::HashMap;
 use axum::http::StatusCode;
@@ -24,9 +27,11 @@ pub(super) const GLOBAL: &str = "global";
 pub(super) const MAX_LIMITS: usize = 8;
 
 pub(crate) struct Settings {
-    pub enabled: bool,
+    /// The same through every reload.
+    pub(super) limiter: u64,
+    pub(super) enabled: bool,
     pub forwarding: Option<Forwarding>,
-    pub allow: Networks,
+    pub(super) allow: Networks,
     pub(super) status: StatusCode,
     pub(super) quota_headers: Option<QuotaHeaders>,
     pub(super) on_rejected: Option<Responder>,
@@ -48,6 +53,8 @@ pub(super) struct ActivePolicy {
     pub described: Vec<String>,
     /// Whether it is decided without a future: no plan, queue, shared store or report-only limit.
     pub immediate: bool,
+    /// Whether it is a [`PlainLimit`](super::plain::PlainLimit).
+    pub is_plain: bool,
     pub refusals: Throttle,
     pub complaints: Throttle,
     pub warned_of_fallback: AtomicBool,
@@ -114,6 +121,15 @@ impl Settings {
     #[inline]
     pub fn has_global(&self) -> bool {
         self.global.is_some()
+    }
+
+    #[inline]
+    pub(super) fn is_exempt(&self, client: Option<IpAddr>) -> bool {
+        !self.enabled || client.is_some_and(|client| self.allow.contains(client))
+    }
+
+    pub fn is_of_same_limiter(&self, other: &Self) -> bool {
+        self.limiter == other.limiter
     }
 
     pub(super) fn all_policies(&self) -> impl Iterator<Item = &ActivePolicy> {

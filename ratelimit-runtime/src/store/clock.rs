@@ -1,7 +1,7 @@
 use std::{
     sync::LazyLock,
     sync::atomic::{
-        AtomicI64, AtomicU64,
+        AtomicU64,
         Ordering::{Acquire, Relaxed, Release},
     },
     thread,
@@ -78,11 +78,13 @@ fn tokio_now(start: tokio::time::Instant) -> Micros {
 #[derive(Debug)]
 struct SystemClock {
     counter: quanta::Clock,
-    counter_start: u64,
+    /// Microseconds in 2^64 counts.
+    scale: u64,
     start: Instant,
     /// The counter's time when it was last set right.
     corrected_at: AtomicU64,
-    correction: AtomicI64,
+    /// From the counter's time to ours, wrapping.
+    correction: AtomicU64,
 }
 
 impl SystemClock {
@@ -90,18 +92,17 @@ impl SystemClock {
 
     fn start() -> Self {
         let counter = quanta::Clock::new();
-        Self {
-            counter_start: counter.raw(),
-            start: Instant::now(),
-            counter,
-            corrected_at: AtomicU64::new(0),
-            correction: AtomicI64::new(0),
-        }
+        let scale = (u128::from(counter.delta_as_nanos(0, 1 << 40)) << 24) / 1000;
+        let scale = scale.try_into().unwrap_or(u64::MAX);
+        let clock =
+            Self { counter, scale, start: Instant::now(), corrected_at: 0.into(), correction: 0.into() };
+        clock.correct();
+        clock
     }
 
     #[inline]
     fn counted(&self) -> Micros {
-        self.counter.delta_as_nanos(self.counter_start, self.counter.raw()) / 1000
+        ((u128::from(self.counter.raw()) * u128::from(self.scale)) >> 64) as u64
     }
 
     #[inline]
@@ -111,7 +112,7 @@ impl SystemClock {
         if counted.wrapping_sub(self.corrected_at.load(Acquire)) > Self::CORRECT_EVERY {
             return self.correct();
         }
-        counted.saturating_add_signed(self.correction.load(Relaxed))
+        counted.wrapping_add(self.correction.load(Relaxed))
     }
 
     #[cold]
@@ -119,7 +120,9 @@ impl SystemClock {
         // In this order, a pause between the two readings cannot put the clock ahead.
         let now = self.start.elapsed().as_micros().try_into().unwrap_or(Micros::MAX);
         let counted = self.counted();
-        self.correction.store(now.wrapping_sub(counted).cast_signed(), Relaxed);
+        // The second added keeps a reading from just before this one from wrapping below zero.
+        let now = now.saturating_add(1_000_000);
+        self.correction.store(now.wrapping_sub(counted), Relaxed);
         self.corrected_at.store(counted, Release);
         now
     }

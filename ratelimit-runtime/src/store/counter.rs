@@ -5,7 +5,7 @@ use std::sync::{
 
 use super::{
     Clock,
-    decision::{Ask, Decision, Mode},
+    decision::{Ask, Decision, Grant, Mode, Refusal},
     memory::{CensusReport, Table},
     queue::QueueRule,
 };
@@ -72,7 +72,14 @@ impl Counter {
     }
 
     #[inline]
+    pub fn spend(&self, key: Partition, rule: &Rule, permits: u64) -> Result<Grant, Refusal> {
+        in_table!(self, key, |table| table.spend(key, rule, permits))
+    }
+
     pub fn decide(&self, key: Partition, ask: &Ask, mode: Mode) -> Decision {
+        if mode == Mode::Spend && !ask.report {
+            return Decision { outcome: self.spend(key, &ask.rule, ask.permits), quota: None };
+        }
         in_table!(self, key, |table| table.decide(key, ask, mode))
     }
 

@@ -35,11 +35,17 @@ pub(crate) struct Grant {
     pub lease: Option<Lease>,
 }
 
+impl Grant {
+    #[inline]
+    pub fn new(at: Micros, quota: Option<Quota>) -> Self {
+        Self { receipt: Receipt { at, remaining: quota.map_or(0, |quota| quota.remaining) }, lease: None }
+    }
+}
+
 impl Decision {
     #[inline]
     pub fn granted(at: Micros, quota: Option<Quota>) -> Self {
-        let receipt = Receipt { at, remaining: quota.map_or(0, |quota| quota.remaining) };
-        Self { outcome: Ok(Grant { receipt, lease: None }), quota }
+        Self { outcome: Ok(Grant::new(at, quota)), quota }
     }
 
     #[inline]
@@ -60,6 +66,7 @@ pub(crate) trait Lender: Send + Sync {
 }
 
 impl Drop for Lease {
+    #[inline]
     fn drop(&mut self) {
         self.lender.release(self.id, self.permits);
     }

@@ -1,6 +1,6 @@
 //! When a queue will have been served, found by running the algorithm ahead of time.
 
-use crate::algorithm::{Micros, Quota, Rule, Usage};
+use crate::algorithm::{Meter, Micros, Quota, Rule, Usage};
 
 /// A key's usage at one moment.
 #[derive(Clone, Copy)]
@@ -16,7 +16,7 @@ impl Standing<'_> {
     }
 
     pub fn quota(self) -> Quota {
-        self.usage.quota(self.rule, self.now)
+        Quota::of(self.usage, self.rule, self.now)
     }
 }
 

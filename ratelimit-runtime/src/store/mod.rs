@@ -20,7 +20,7 @@ mod shared;
 pub(crate) use claim::{Claim, Denial, Grants};
 pub use clock::Clock;
 pub(crate) use counter::{Counter, Partition};
-pub(crate) use decision::{Ask, Decision, Lease, Mode};
+pub(crate) use decision::{Ask, Grant, Lease};
 pub use decision::{Reason, Refusal};
 pub(crate) use ledger::{Progress, Refund, Store};
 pub(crate) use memory::{Census, CensusReport, Table};

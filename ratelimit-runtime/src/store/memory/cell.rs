@@ -2,7 +2,7 @@ use std::task::Waker;
 
 use super::word::Stored;
 use crate::{
-    algorithm::{Micros, Receipt, Rule, Usage},
+    algorithm::{Concurrency, Meter, Micros, Quota, Receipt, Rule, Usage},
     store::{
         decision::{Ask, Decision, Mode, Reason, Refusal},
         forecast::Standing,
@@ -40,7 +40,7 @@ impl Cell {
 
     /// Whether a lease or a waiter refers to this cell, so that it may neither move nor go.
     pub fn is_pinned(&self) -> bool {
-        self.queue.is_some() || matches!(self.usage, Usage::Concurrency { held: 1.. })
+        self.queue.is_some() || matches!(self.usage, Usage::Concurrency(Concurrency(1..)))
     }
 
     /// How long until the key is back at its full allowance. `None` if that is not up to time.
@@ -107,8 +107,7 @@ impl Cell {
     /// Concurrency permits belong to their holders, so they stay.
     pub fn reset(&mut self, now: Micros) {
         if self.rule.is_timed() {
-            self.usage = Usage::fresh(&self.rule);
-            self.usage.expire(&self.rule, now);
+            self.usage = Usage::fresh(&self.rule, now);
             self.reconsider();
         }
     }
@@ -128,7 +127,7 @@ impl Cell {
         while let Some((ticket, permits)) = queue.next() {
             let ending = if usage.fits(rule, now, permits) {
                 usage.spend(rule, now, permits);
-                Ending::Granted { at: now, quota: usage.quota(rule, now) }
+                Ending::Granted { at: now, quota: Quota::of(usage, rule, now) }
             } else if permits > rule.capacity {
                 // The limit was lowered during the wait.
                 Ending::Refused(Reason::CostTooHigh)

@@ -10,7 +10,7 @@ use super::{
     cell::Cell,
     word::{Stored, Word},
 };
-use crate::algorithm::{Micros, Rule};
+use crate::algorithm::{Meter, Micros, Rule};
 
 /// How many keys that were never refused an eviction compares.
 const SAMPLE: usize = 8;
@@ -79,16 +79,18 @@ impl Cells {
     }
 }
 
-impl<K: Hash> Keys<K> {
-    pub fn new(rule: &Rule) -> Self {
-        Self { entries: HashTable::new(), cells: Cells { rule: *rule, slab: Slab::new() }, now: 0 }
-    }
-
+impl<K> Keys<K> {
     /// Threads read the clock before they get the lock, so their readings arrive out of order.
     #[inline]
     pub fn advance_to(&mut self, reading: Micros) -> Micros {
         self.now = self.now.max(reading);
         self.now
+    }
+}
+
+impl<K: Hash> Keys<K> {
+    pub fn new(rule: &Rule) -> Self {
+        Self { entries: HashTable::new(), cells: Cells { rule: *rule, slab: Slab::new() }, now: 0 }
     }
 
     /// Drops the key that is worth least among a few near `hash`.

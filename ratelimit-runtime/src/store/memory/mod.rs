@@ -6,6 +6,7 @@
 mod cell;
 mod keys;
 mod shard;
+mod shortcut;
 mod sweep;
 mod table;
 mod waiter;

@@ -38,6 +38,11 @@ impl<K: Hash + Send> Lender for Shard<K> {
     fn release(&self, id: usize, permits: u64) {
         // Concurrency has no use for the time.
         let receipt = Receipt { at: 0, remaining: 0 };
+        let mut keys = self.keys.lock();
+        if let Some(cell) = keys.cells.slab.get_mut(id).filter(|cell| cell.queue.is_none()) {
+            return cell.refund(receipt, permits, 0);
+        }
+        drop(keys);
         self.visit(id, 0, |cell, now| cell.refund(receipt, permits, now));
     }
 }

@@ -14,6 +14,7 @@ use super::{
     cell::Cell,
     keys::{Evicted, Keys},
     shard::Shard,
+    shortcut::Shortcut,
     sweep::{CensusReport, Sweep, Sweeper},
     waiter::Waiter,
     word::{Stored, Word},
@@ -22,7 +23,7 @@ use crate::{
     algorithm::{Micros, Quota, Receipt, Rule},
     store::{
         Clock,
-        decision::{Ask, Decision, Lease, Mode, Reason},
+        decision::{Ask, Decision, Grant, Lease, Mode, Reason, Refusal},
         queue::QueueRule,
     },
 };
@@ -75,8 +76,31 @@ impl<K: Hash + Eq + Send + 'static> Table<K> {
         self.sweeper.keys()
     }
 
-    /// Answers at once.
+    /// Spends permits if they are there now.
     #[inline]
+    pub fn spend(
+        self: &Arc<Self>,
+        key: &(impl Lookup<K> + ?Sized),
+        rule: &Rule,
+        permits: u64,
+    ) -> Result<Grant, Refusal> {
+        let (shard, hash, reading) = self.locate(key, rule);
+        let shortcut =
+            shard.keys.lock().try_shortcut(hash, |stored| key.matches(stored), rule, reading, permits);
+        match shortcut {
+            Shortcut::SpentAt(at) => Ok(Grant::new(at, None)),
+            Shortcut::Held(id) => {
+                Ok(Grant { lease: Some(Lease { lender: shard.clone(), id, permits }), ..Grant::new(0, None) })
+            }
+            Shortcut::RefusedFor(wait) => Err(Refusal::new(Reason::LimitReached, Some(wait))),
+            Shortcut::Unsuitable => {
+                self.decide(key, &Ask { rule: *rule, permits, report: false }, Mode::Spend).outcome
+            }
+        }
+    }
+
+    /// Answers at once, whatever is asked.
+    #[inline(never)]
     pub fn decide(self: &Arc<Self>, key: &(impl Lookup<K> + ?Sized), ask: &Ask, mode: Mode) -> Decision {
         let (mut decision, place) = self.visit(key, &ask.rule, |cell, now| cell.decide(ask, mode, now));
         if mode == Mode::Spend {
@@ -144,20 +168,24 @@ impl<K: Hash + Eq + Send + 'static> Table<K> {
         }
     }
 
-    /// Lends a key's cell, up to date under `rule`, and stores what becomes of it.
+    /// A key's shard and hash, and the time.
     #[inline]
+    fn locate(&self, key: &(impl Lookup<K> + ?Sized), rule: &Rule) -> (&Arc<Shard<K>>, u64, Micros) {
+        let reading = if rule.is_timed() { self.clock.now() } else { 0 };
+        let hash = self.hasher.hash_one(key);
+        // The hash table itself uses the lowest bits and the highest.
+        let shard = &self.shards[(hash >> 32) as usize & (self.shards.len() - 1)];
+        (shard.get_or_init(|| Arc::new(Shard::new(rule, self.clock))), hash, reading)
+    }
+
+    /// Lends a key's cell, up to date under `rule`, and stores what becomes of it.
     fn visit<R>(
         self: &Arc<Self>,
         key: &(impl Lookup<K> + ?Sized),
         rule: &Rule,
         visit: impl FnOnce(&mut Cell, Micros) -> R,
     ) -> (R, Place<'_, K>) {
-        let hash = self.hasher.hash_one(key);
-        // The hash table itself uses the lowest bits and the highest.
-        let shard = &self.shards[(hash >> 32) as usize & (self.shards.len() - 1)];
-        let shard = shard.get_or_init(|| Arc::new(Shard::new(rule, self.clock)));
-        let reading = if rule.is_timed() { self.clock.now() } else { 0 };
-
+        let (shard, hash, reading) = self.locate(key, rule);
         let mut guard = shard.keys.lock();
         let keys = &mut *guard;
         let now = keys.advance_to(reading);

@@ -24,6 +24,18 @@ impl Word {
         })
     }
 
+    /// For a word that is packed.
+    #[inline]
+    pub fn set_bits(&mut self, bits: u64) {
+        self.0 = self.0 & REFUSED | bits;
+    }
+
+    /// For a word that is packed.
+    #[inline]
+    pub fn mark_refused(&mut self) {
+        self.0 |= REFUSED;
+    }
+
     #[inline]
     pub fn get(self) -> Stored {
         if self.0 & CELL == 0 {

@@ -13,7 +13,7 @@ use super::{
     wire::{self, LeaseTerms, SCRIPT},
 };
 use crate::{
-    algorithm::{Micros, Receipt, Rule, Usage},
+    algorithm::{Meter, Micros, Quota, Receipt, Rule, Usage},
     store::shared::Operation,
 };
 
@@ -93,8 +93,7 @@ fn operate(models: &mut [Model], random: &mut Rng, now: Micros) -> (Job, bool) {
         0 => {}
         1 => {
             job.action = Action::Asked(Operation::Reset);
-            *usage = Usage::fresh(rule);
-            usage.expire(rule, now);
+            *usage = Usage::fresh(rule, now);
         }
         2..6 if !grants.is_empty() => {
             let (receipt, permits) = grants.swap_remove(random.usize(..grants.len()));
@@ -112,8 +111,10 @@ fn operate(models: &mut [Model], random: &mut Rng, now: Micros) -> (Job, bool) {
                 models.iter_mut().zip(&job.entries).filter(|_| fits)
             {
                 usage.spend(rule, now, entry.permits);
-                grants
-                    .push((Receipt { at: now, remaining: usage.quota(rule, now).remaining }, entry.permits));
+                grants.push((
+                    Receipt { at: now, remaining: Quota::of(usage, rule, now).remaining },
+                    entry.permits,
+                ));
             }
             return (job, fits);
         }
@@ -139,7 +140,7 @@ fn the_script_and_the_rust_arithmetic_agree() {
         let mut now: Micros = 1_800_000_000_000_000 + random.u64(..YEAR);
         let mut models = ["a", "b"].map(|key| {
             let rule = random_rule(&mut random);
-            Model { key: format!("{seed}{key}"), rule, usage: Usage::fresh(&rule), grants: Vec::new() }
+            Model { key: format!("{seed}{key}"), rule, usage: Usage::fresh(&rule, now), grants: Vec::new() }
         });
         for step in 0..60 {
             let window = models[0].rule.recovery().unwrap().min(YEAR);

@@ -7,11 +7,11 @@
 //! | Reply | the time; then for each job whether it spent (`u8`), and a usage for each entry |
 //! | Usage | algorithm (`u8`), length (`u16`), window, pace, and `length` numbers. Keys hold just this |
 
-use smallvec::SmallVec;
-
 use super::job::{Action, Job};
 use crate::{
-    algorithm::{Algorithm, FixedWindow, Micros, Rule, SlidingWindow, Stamp, TokenBucket, Usage},
+    algorithm::{
+        Algorithm, Concurrency, FixedWindow, Micros, Rule, SlidingWindow, Stamp, TokenBucket, Usage,
+    },
     store::shared::{Operation, Reading, Reply},
 };
 
@@ -39,12 +39,12 @@ pub(super) fn encode(jobs: &[Job], leases: LeaseTerms) -> Vec<u8> {
         });
         bytes.extend(u16::try_from(job.entries.len()).unwrap_or(u16::MAX).to_le_bytes());
         for entry in &job.entries {
-            let Rule { algorithm, capacity, window, refill, segment } = entry.rule;
-            let (code, window, pace) = match algorithm {
-                Algorithm::FixedWindow => (0, window, 1),
-                Algorithm::SlidingWindow => (1, window, segment),
-                Algorithm::TokenBucket => (2, window, refill),
-                Algorithm::Concurrency => (3, leases.lifetime, 1),
+            let Rule { algorithm, capacity, window, pace } = entry.rule;
+            let (code, window) = match algorithm {
+                Algorithm::FixedWindow => (0, window),
+                Algorithm::SlidingWindow => (1, window),
+                Algorithm::TokenBucket => (2, window),
+                Algorithm::Concurrency => (3, leases.lifetime),
             };
             bytes.push(code);
             put(&mut bytes, [capacity, window, pace, entry.permits]);
@@ -106,13 +106,16 @@ impl Reader<'_> {
         Some(match rule.algorithm {
             Algorithm::FixedWindow => Usage::FixedWindow(FixedWindow(self.stamp()?)),
             Algorithm::SlidingWindow => {
-                let segments = (0..u16::from_le_bytes([low, high]) / 2).map(|_| self.stamp());
-                Usage::SlidingWindow(SlidingWindow::new(segments.collect::<Option<SmallVec<_>>>()?))
+                let mut window = SlidingWindow::default();
+                for _ in 0..u16::from_le_bytes([low, high]) / 2 {
+                    window.open(self.stamp()?);
+                }
+                Usage::SlidingWindow(window)
             }
             Algorithm::TokenBucket => {
                 Usage::TokenBucket(TokenBucket::lacking(rule, self.number()?, self.number()?, self.number()?))
             }
-            Algorithm::Concurrency => Usage::Concurrency { held: self.number()? },
+            Algorithm::Concurrency => Usage::Concurrency(Concurrency(self.number()?)),
         })
     }
 }

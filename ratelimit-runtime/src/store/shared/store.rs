@@ -6,7 +6,7 @@ use super::{
     refusals::Refusals,
 };
 use crate::{
-    algorithm::{Micros, Quota, Receipt, Usage},
+    algorithm::{Meter, Micros, Quota, Receipt, Usage},
     store::{
         Clock,
         claim::{Book, Claim, Denial, Grants},
