@@ -12,7 +12,7 @@ use axum::{
 
 use super::{coverage::Coverage, forwarded};
 use crate::{
-    policy::{RateLimiter, Rejection, Settings, Throttle, complain, unmap},
+    policy::{Address, RateLimiter, Rejection, Settings, Throttle, complain},
     store::Reason,
 };
 
@@ -30,7 +30,7 @@ impl<S: Sync> FromRequestParts<S> for ClientIp {
         static COMPLAINTS: Throttle = Throttle::new();
         let client = Coverage::of(&head.extensions)
             .and_then(|coverage| address(&coverage.settings, &head.headers, &head.extensions));
-        client.map(Self).ok_or_else(|| {
+        client.map(|client| Self(client.ip())).ok_or_else(|| {
             let fix = "add `.layer(limiter.layer())` after the route, and serve the app with \
                        `.into_make_service_with_connect_info::<SocketAddr>()`";
             complain(&COMPLAINTS, format_args!("`ClientIp` has no address to extract: {fix}"));
@@ -43,7 +43,7 @@ impl<S: Sync> FromRequestParts<S> for ClientIp {
 impl aide::OperationInput for ClientIp {}
 
 #[inline]
-pub(super) fn address(settings: &Settings, headers: &HeaderMap, extensions: &Extensions) -> Option<IpAddr> {
+pub(super) fn address(settings: &Settings, headers: &HeaderMap, extensions: &Extensions) -> Option<Address> {
     let peer = peer(extensions);
     match &settings.forwarding {
         Some(forwarding) => forwarded::client(forwarding, peer, headers),
@@ -52,10 +52,11 @@ pub(super) fn address(settings: &Settings, headers: &HeaderMap, extensions: &Ext
 }
 
 #[inline]
-fn peer(extensions: &Extensions) -> Option<IpAddr> {
-    let real = extensions.get::<ConnectInfo<SocketAddr>>().map(|info| info.0);
-    let peer = real.or_else(|| extensions.get::<MockConnectInfo<SocketAddr>>().map(|info| info.0))?;
-    Some(unmap(peer.ip()))
+fn peer(extensions: &Extensions) -> Option<Address> {
+    match extensions.get::<ConnectInfo<SocketAddr>>() {
+        Some(real) => Some(real.0.ip().into()),
+        None => extensions.get::<MockConnectInfo<SocketAddr>>().map(|mock| mock.0.ip().into()),
+    }
 }
 
 /// Warns once if requests seem to come through a proxy that the limiter was not told of.
@@ -70,10 +71,9 @@ pub(super) fn watch_for_proxy(
         [HeaderName::from_static("x-forwarded-for"), FORWARDED, HeaderName::from_static("x-real-ip")];
     let warned = &limiter.0.warned_of_proxy;
     if settings.forwarding.is_none()
-        && !headers.is_empty()
         && !warned.load(Relaxed)
-        && let Some(peer) = peer(extensions).filter(is_private)
         && let Some(header) = headers.keys().find(|name| FORWARDING_HEADERS.contains(name))
+        && let Some(peer) = peer(extensions).map(Address::ip).filter(is_private)
         && !warned.swap(true, Relaxed)
     {
         tracing::warn!(

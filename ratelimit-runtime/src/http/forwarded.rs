@@ -7,7 +7,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use axum::http::{HeaderMap, HeaderValue, header::FORWARDED};
 
-use crate::policy::{Forwarding, Trust, unmap};
+use crate::policy::{Address, Forwarding, Trust};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Syntax {
@@ -19,7 +19,7 @@ enum Syntax {
     CloudFront,
 }
 
-pub(super) fn client(forwarding: &Forwarding, peer: Option<IpAddr>, headers: &HeaderMap) -> Option<IpAddr> {
+pub(super) fn client(forwarding: &Forwarding, peer: Option<Address>, headers: &HeaderMap) -> Option<Address> {
     let syntax = match &forwarding.header {
         name if name == FORWARDED => Syntax::Forwarded,
         name if name.as_str() == "cloudfront-viewer-address" => Syntax::CloudFront,
@@ -67,7 +67,7 @@ fn last_outside_quotes(text: &[u8], separator: u8) -> Option<usize> {
     })
 }
 
-fn address(entry: &[u8], syntax: Syntax) -> Option<IpAddr> {
+fn address(entry: &[u8], syntax: Syntax) -> Option<Address> {
     let node = if syntax == Syntax::Forwarded { for_parameter(entry)? } else { entry };
     let node = str::from_utf8(node).ok()?;
     let address = if syntax == Syntax::CloudFront {
@@ -76,7 +76,7 @@ fn address(entry: &[u8], syntax: Syntax) -> Option<IpAddr> {
     } else {
         node_address(node)
     };
-    address.map(unmap)
+    address.map(Address::from)
 }
 
 /// The value of an element's `for`, if it has exactly one.

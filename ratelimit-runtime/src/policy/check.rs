@@ -204,7 +204,7 @@ impl<'a> Check<'a> {
         tracing::info!(
             target: "ratelimit",
             policy = &*policy.name,
-            client = self.subject.client.map(display),
+            client = self.subject.client.map(|client| display(client.ip())),
             key = digest.map(|claim| display(format!("{:016x}", claim.key.high))),
             method = request.map(|request| request.method.as_str()),
             route = request.and_then(|request| request.extensions.get()).map(MatchedPath::as_str),

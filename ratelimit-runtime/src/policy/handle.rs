@@ -3,11 +3,11 @@
 use std::{fmt, net::IpAddr, sync::Arc};
 
 use super::{
+    address::Address,
     admission::Admission,
     bill::Bill,
     check::Check,
     limiter::RateLimiter,
-    network::unmap,
     order::{Order, Purpose, Target},
     partition::Subject,
     problem::{BuildError, Problem},
@@ -30,7 +30,7 @@ pub struct PolicyHandle {
 #[derive(Clone, Copy)]
 pub struct ManualKey<'a> {
     text: Option<&'a str>,
-    client: Option<IpAddr>,
+    client: Option<Address>,
 }
 
 /// Permits that were taken by hand. Dropping it releases those of concurrency limits.
@@ -143,7 +143,7 @@ impl<'a> From<&'a String> for ManualKey<'a> {
 
 impl From<IpAddr> for ManualKey<'_> {
     fn from(address: IpAddr) -> Self {
-        Self { text: None, client: Some(unmap(address)) }
+        Self { text: None, client: Some(address.into()) }
     }
 }
 

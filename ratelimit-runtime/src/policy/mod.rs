@@ -3,6 +3,7 @@
 //! A [`Builder`] and a [`Config`] are compiled into `Settings`. A `Check` applies those to a
 //! request, and ends in an `Admission` or a [`Rejection`].
 
+mod address;
 mod admission;
 mod audit;
 mod bill;
@@ -33,6 +34,7 @@ mod rejection;
 mod settings;
 mod waiting;
 
+pub(crate) use address::Address;
 pub(crate) use admission::Admission;
 pub use builder::Builder;
 pub(crate) use check::Check;
@@ -49,7 +51,6 @@ pub use listing::{HandlerInfo, PolicyInfo, PolicyTable};
 pub(crate) use log::{Throttle, complain};
 #[cfg(feature = "metrics")]
 pub use metrics::Metrics;
-pub(crate) use network::unmap;
 pub use observer::{Event, Observer, Outcome};
 pub(crate) use order::{Order, Purpose, Target};
 pub(crate) use partition::Subject;

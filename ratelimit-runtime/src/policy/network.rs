@@ -1,26 +1,10 @@
 //! Sets of addresses.
 
-use std::{
-    net::{IpAddr, Ipv4Addr},
-    str::FromStr,
-};
+use std::{net::IpAddr, str::FromStr};
 
 use ipnet::IpNet;
 
-/// The well-known prefix under which NAT64 presents IPv4 clients.
-const NAT64: u128 = 0x0064_ff9b << 96;
-
-/// Gives an IPv4 client its own address back, or all of them would share one IPv6 prefix.
-#[inline]
-#[expect(clippy::cast_possible_truncation, reason = "the low 32 bits are the address")]
-pub(crate) fn unmap(address: IpAddr) -> IpAddr {
-    match address {
-        IpAddr::V6(v6) if v6.to_bits() >> 32 == NAT64 >> 32 => {
-            Ipv4Addr::from_bits(v6.to_bits() as u32).into()
-        }
-        _ => address.to_canonical(),
-    }
-}
+use super::address::Address;
 
 /// A range in CIDR notation, or a single address.
 #[derive(Clone, Copy, Debug)]
@@ -38,7 +22,7 @@ impl FromStr for Cidr {
         let range = range.parse().or_else(|_| range.parse::<IpAddr>().map(IpNet::from));
         let range = range.map_err(|_| BadCidr(text.into()))?;
         // Clients are unmapped before they are looked up, so ranges must be too.
-        let unmapped = match (unmap(range.addr()), range.prefix_len().checked_sub(96)) {
+        let unmapped = match (Address::from(range.addr()).ip(), range.prefix_len().checked_sub(96)) {
             (v4 @ IpAddr::V4(_), Some(prefix)) => IpNet::new(v4, prefix).ok(),
             _ => None,
         };
@@ -48,19 +32,30 @@ impl FromStr for Cidr {
 
 /// Ranges that are sorted and do not overlap, for a binary search.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Networks(Box<[(IpAddr, IpAddr)]>);
+pub(crate) struct Networks {
+    ipv4: Box<[(Address, Address)]>,
+    /// Apart, so that a wide IPv6 range does not take in IPv4 clients.
+    ipv6: Box<[(Address, Address)]>,
+}
 
 impl Networks {
     pub(super) fn new(ranges: &[Cidr]) -> Self {
-        let merged = IpNet::aggregate(&ranges.iter().map(|range| range.0).collect());
-        let mut bounds: Box<[_]> = merged.iter().map(|range| (range.network(), range.broadcast())).collect();
-        bounds.sort_unstable();
-        Self(bounds)
+        let (mut ipv4, mut ipv6) = (Vec::new(), Vec::new());
+        for range in IpNet::aggregate(&ranges.iter().map(|range| range.0).collect()) {
+            match range {
+                IpNet::V4(_) => ipv4.push((range.network().into(), range.broadcast().into())),
+                IpNet::V6(v6) => {
+                    ipv6.push((Address(v6.network().to_bits()), Address(v6.broadcast().to_bits())))
+                }
+            }
+        }
+        Self { ipv4: ipv4.into(), ipv6: ipv6.into() }
     }
 
     #[inline]
-    pub fn contains(&self, address: IpAddr) -> bool {
-        let candidate = self.0.partition_point(|(_, last)| *last < address);
-        self.0.get(candidate).is_some_and(|(first, _)| *first <= address)
+    pub fn contains(&self, address: Address) -> bool {
+        let ranges = if address.ipv4().is_some() { &self.ipv4 } else { &self.ipv6 };
+        let candidate = ranges.partition_point(|(_, last)| *last < address);
+        ranges.get(candidate).is_some_and(|(first, _)| *first <= address)
     }
 }

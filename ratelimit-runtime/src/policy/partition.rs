@@ -4,7 +4,6 @@
 
 use std::{
     fmt,
-    net::IpAddr,
     pin::pin,
     task::{Context, Poll, Waker},
 };
@@ -16,7 +15,10 @@ use axum::{
 use siphasher::sip128::SipHasher13;
 use smallvec::SmallVec;
 
-use super::key::{Key, Source};
+use super::{
+    address::Address,
+    key::{Key, Source},
+};
 use crate::store::Partition;
 
 /// IPv4 addresses and "everyone" live among the multicast addresses, where no client does.
@@ -26,7 +28,7 @@ const EVERYONE: u128 = 0xffff_fffe << 96;
 /// Who is asking: a request, or a key that was given by hand.
 pub(crate) struct Subject<'a> {
     pub request: Option<&'a mut Parts>,
-    pub client: Option<IpAddr>,
+    pub client: Option<Address>,
     pub text: Option<&'a str>,
 }
 
@@ -86,7 +88,7 @@ impl Partitioner {
     pub fn locate_plainly(
         &self,
         key: &Key,
-        client: Option<IpAddr>,
+        client: Option<Address>,
         headers: &HeaderMap,
     ) -> Option<Partition> {
         match &key.source {
@@ -97,7 +99,7 @@ impl Partitioner {
 
     /// The keys that need no digest.
     #[inline]
-    fn whole(&self, key: &Key, client: Option<IpAddr>) -> Option<Partition> {
+    fn whole(&self, key: &Key, client: Option<Address>) -> Option<Partition> {
         match key.source {
             Source::Ip => Some(self.address_group(client?).into()),
             Source::Everyone => Some(EVERYONE.into()),
@@ -136,10 +138,10 @@ impl Partitioner {
     }
 
     #[inline]
-    fn address_group(&self, client: IpAddr) -> u128 {
-        match client {
-            IpAddr::V4(address) => IPV4 | u128::from(address.to_bits()) << 64,
-            IpAddr::V6(address) => address.to_bits() & u128::MAX << (128 - self.ipv6_prefix),
+    fn address_group(&self, client: Address) -> u128 {
+        match client.ipv4() {
+            Some(address) => IPV4 | u128::from(address.to_bits()) << 64,
+            None => client.0 & u128::MAX << (128 - self.ipv6_prefix),
         }
     }
 

@@ -1,10 +1,9 @@
 //! The commonest check, with no bill: one time-based limit in memory, and nothing to do afterwards.
 
-use std::net::IpAddr;
-
 use axum::http::HeaderMap;
 
 use super::{
+    address::Address,
     key::Source,
     order::Target,
     settings::{ActiveLimit, ActivePolicy, Settings},
@@ -46,7 +45,7 @@ impl Settings {
 
 impl PlainLimit<'_> {
     #[inline]
-    pub fn admits(&self, client: Option<IpAddr>, headers: &HeaderMap) -> bool {
+    pub fn admits(&self, client: Option<Address>, headers: &HeaderMap) -> bool {
         let Self { settings, limit, cost } = self;
         let spend = |key| limit.counters.real.spend(key, &limit.terms.rule, *cost).is_ok();
         settings.is_exempt(client)

@@ -1,14 +1,12 @@
 //! A limiter's policies as requests use them. `reload` replaces the whole of it at once.
 
-use std::{
-    net::IpAddr,
-    sync::{Arc, atomic::AtomicBool},
-};
+use std::sync::{Arc, atomic::AtomicBool};
 
 use ahash::HashMap;
 use axum::http::StatusCode;
 
 use super::{
+    address::Address,
     definition::{Options, Planner},
     key::Key,
     limit::Terms,
@@ -124,7 +122,7 @@ impl Settings {
     }
 
     #[inline]
-    pub(super) fn is_exempt(&self, client: Option<IpAddr>) -> bool {
+    pub(super) fn is_exempt(&self, client: Option<Address>) -> bool {
         !self.enabled || client.is_some_and(|client| self.allow.contains(client))
     }
 

@@ -10,7 +10,10 @@ use super::{
     cell::Cell,
     word::{Stored, Word},
 };
-use crate::algorithm::{Meter, Micros, Rule};
+use crate::{
+    algorithm::{Meter, Micros, Rule},
+    store::Clock,
+};
 
 /// How many keys that were never refused an eviction compares.
 const SAMPLE: usize = 8;
@@ -80,7 +83,13 @@ impl Cells {
 }
 
 impl<K> Keys<K> {
-    /// Threads read the clock before they get the lock, so their readings arrive out of order.
+    /// Read under the lock, the clock overlaps with the look-up. Concurrency has no use for it.
+    #[inline]
+    pub fn time_for(&mut self, rule: &Rule, clock: &Clock) -> Micros {
+        if rule.is_timed() { self.advance_to(clock.now()) } else { self.now }
+    }
+
+    /// Keeps time from going back, which readings can by a few microseconds.
     #[inline]
     pub fn advance_to(&mut self, reading: Micros) -> Micros {
         self.now = self.now.max(reading);

@@ -6,7 +6,10 @@ use super::{
     keys::Keys,
     word::{Stored, Word},
 };
-use crate::algorithm::{Algorithm, FixedWindow, Meter, Micros, Rule, SlidingWindow, TokenBucket};
+use crate::{
+    algorithm::{Algorithm, FixedWindow, Meter, Micros, Rule, SlidingWindow, TokenBucket},
+    store::Clock,
+};
 
 /// Small enough to be returned in registers.
 #[derive(Clone, Copy)]
@@ -26,10 +29,10 @@ impl<K> Keys<K> {
         hash: u64,
         is_key: impl Fn(&K) -> bool,
         rule: &Rule,
-        reading: Micros,
+        clock: &Clock,
         permits: u64,
     ) -> Shortcut {
-        let now = self.advance_to(reading);
+        let now = self.time_for(rule, clock);
         let Some((_, word)) = self.entries.find_mut(hash, |(stored, _)| is_key(stored)) else {
             return Shortcut::Unsuitable;
         };

@@ -84,9 +84,9 @@ impl<K: Hash + Eq + Send + 'static> Table<K> {
         rule: &Rule,
         permits: u64,
     ) -> Result<Grant, Refusal> {
-        let (shard, hash, reading) = self.locate(key, rule);
+        let (shard, hash) = self.locate(key, rule);
         let shortcut =
-            shard.keys.lock().try_shortcut(hash, |stored| key.matches(stored), rule, reading, permits);
+            shard.keys.lock().try_shortcut(hash, |stored| key.matches(stored), rule, &self.clock, permits);
         match shortcut {
             Shortcut::SpentAt(at) => Ok(Grant::new(at, None)),
             Shortcut::Held(id) => {
@@ -168,14 +168,13 @@ impl<K: Hash + Eq + Send + 'static> Table<K> {
         }
     }
 
-    /// A key's shard and hash, and the time.
+    /// A key's shard and hash.
     #[inline]
-    fn locate(&self, key: &(impl Lookup<K> + ?Sized), rule: &Rule) -> (&Arc<Shard<K>>, u64, Micros) {
-        let reading = if rule.is_timed() { self.clock.now() } else { 0 };
+    fn locate(&self, key: &(impl Lookup<K> + ?Sized), rule: &Rule) -> (&Arc<Shard<K>>, u64) {
         let hash = self.hasher.hash_one(key);
         // The hash table itself uses the lowest bits and the highest.
         let shard = &self.shards[(hash >> 32) as usize & (self.shards.len() - 1)];
-        (shard.get_or_init(|| Arc::new(Shard::new(rule, self.clock))), hash, reading)
+        (shard.get_or_init(|| Arc::new(Shard::new(rule, self.clock))), hash)
     }
 
     /// Lends a key's cell, up to date under `rule`, and stores what becomes of it.
@@ -185,10 +184,10 @@ impl<K: Hash + Eq + Send + 'static> Table<K> {
         rule: &Rule,
         visit: impl FnOnce(&mut Cell, Micros) -> R,
     ) -> (R, Place<'_, K>) {
-        let (shard, hash, reading) = self.locate(key, rule);
+        let (shard, hash) = self.locate(key, rule);
         let mut guard = shard.keys.lock();
         let keys = &mut *guard;
-        let now = keys.advance_to(reading);
+        let now = keys.time_for(rule, &self.clock);
         let word = keys.entries.find_mut(hash, |(stored, _)| key.matches(stored)).map(|(_, word)| word);
         let mut cell = match word.as_deref().map(|word| word.get()) {
             Some(Stored::Cell(index)) => {
