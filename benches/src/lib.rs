@@ -2,7 +2,6 @@
 
 use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr},
-    num::NonZeroU32,
     time::Duration,
 };
 
@@ -21,14 +20,9 @@ pub const HOUR: Duration = Duration::from_secs(3600);
 /// More than any run sends to one key.
 pub const PLENTY: u32 = 100_000_000;
 
-/// Refills slowly enough that no key goes idle during a run.
+/// Gains a token a second.
 pub fn bucket(burst: u32) -> Limit {
     Limit::token_bucket(3600, HOUR).burst(burst.into())
-}
-
-/// The same bucket, for governor.
-pub fn quota(burst: u32) -> governor::Quota {
-    governor::Quota::per_second(NonZeroU32::MIN).allow_burst(NonZeroU32::new(burst).unwrap())
 }
 
 /// A different address for each index, in no order.

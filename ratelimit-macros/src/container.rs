@@ -81,7 +81,7 @@ fn hand_to_module(declaration: &Declaration, module: &mut ItemMod) -> Result<()>
             }
             Item::Mod(inner) if !stands_apart(&inner.attrs) => hand_to_module(&declaration, inner)?,
             Item::Impl(block) if block.trait_.is_none() && !stands_apart(&block.attrs) => {
-                hand_to_impl(&declaration, block)?
+                hand_to_impl(&declaration, block)?;
             }
             Item::Macro(call) if call.ident.is_none() => refuse_macro(&call.mac)?,
             _ => {}

@@ -175,9 +175,10 @@ impl Endpoint<'_> {
         } else {
             (bound(quote!(__future)), None)
         };
-        let output = match yields {
-            Some(_) => quote!(__output),
-            None => quote_spanned!(span=> #runtime::__private::IntoResponse::into_response(__output)),
+        let output = if yields.is_some() {
+            quote!(__output)
+        } else {
+            quote_spanned!(span=> #runtime::__private::IntoResponse::into_response(__output))
         };
         let finish = quote_spanned!(span=> let __output = __future.await;);
         quote! {

@@ -1,4 +1,35 @@
-//! Named rate-limit policies for axum.
+//! Named rate-limit policies for axum, attached to handlers by attribute and checked before the
+//! server takes a request.
+//!
+//! ```no_run
+//! use std::{net::SocketAddr, time::Duration};
+//!
+//! use axum::{Router, routing::post};
+//! use ratelimit_runtime::{Limit, RateLimiter, enable_rate_limiting};
+//!
+//! #[enable_rate_limiting("login")]
+//! async fn login() {}
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     let five_an_hour = Limit::sliding_window(5, Duration::from_secs(3600));
+//!     let limiter = RateLimiter::builder().policy("login", five_an_hour.per_ip()).build()?;
+//!     let app = Router::new().route("/login", post(login)).layer(limiter.layer());
+//!     let listener = tokio::net::TcpListener::bind("127.0.0.1:3000").await?;
+//!     Ok(axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).await?)
+//! }
+//! ```
+//!
+//! Start at [`Builder`], [`Limit`], [`Policy`] and [`enable_rate_limiting`]. Outside HTTP, use
+//! [`KeyedLimiter`]. The manual is in the repository's `docs` folder.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `toml` | `Config::from_toml` |
+//! | `redis` | `RedisStore`, to share limits between processes |
+//! | `redis-tls` | The same with `rediss://` URLs, through rustls |
+//! | `metrics` | `Metrics`, an [`Observer`] for version 0.25 of the `metrics` crate |
+//! | `aide` | Routing annotated handlers with aide 0.15 |
 #![warn(missing_docs, missing_debug_implementations)]
 #![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used))]
 

@@ -22,7 +22,7 @@ pub use crate::{
 ///
 /// `build` also checks that each of these names has a policy.
 ///
-/// ```
+/// ```standalone_crate
 /// ratelimit_runtime::policies!["login", "api"];
 /// # fn main() {}
 /// ```

@@ -250,11 +250,9 @@ async fn reloading_under_load_loses_no_usage() {
     let statuses = tokio::task::block_in_place(|| {
         std::thread::scope(|scope| {
             scope.spawn(|| {
-                numbers
-                    .iter()
-                    .cycle()
-                    .take_while(|_| !done.load(Relaxed))
-                    .for_each(|numbers| limiter.reload(login_limit(numbers)).unwrap())
+                for numbers in numbers.iter().cycle().take(100_000).take_while(|_| !done.load(Relaxed)) {
+                    limiter.reload(login_limit(numbers)).unwrap();
+                }
             });
             let statuses = runtime.block_on(app.get("/login").at_once(2000));
             done.store(true, Relaxed);

@@ -19,8 +19,8 @@ use crate::{
 /// `/` is under the global limit alone, and `/p` under `policy` too.
 fn app(builder: Builder, policy: Policy) -> Router {
     let limiter = builder.policy("p", policy).build().unwrap();
-    let limited = get(ok).route_layer(limiter.policy_layer("p").unwrap());
-    Router::new().route("/", get(ok)).route("/p", limited).layer(limiter.layer())
+    let grouped = get(ok).route_layer(limiter.policy_layer("p").unwrap());
+    Router::new().route("/", get(ok)).route("/p", grouped).layer(limiter.layer())
 }
 
 #[tokio::test(start_paused = true)]

@@ -114,7 +114,7 @@ async fn run(seed: u64) {
         match outcome.map_err(|refusal| (refusal.reason(), refusal.retry_after())) {
             Ok(_) => grants.push((now, permits)),
             Err(refusal) if permits > capacity => {
-                assert_eq!(refusal, (Reason::CostTooHigh, None), "{context}")
+                assert_eq!(refusal, (Reason::CostTooHigh, None), "{context}");
             }
             Err((_, wait)) if random.bool() => {
                 pass(&mut now, u64::try_from(wait.unwrap().as_micros()).unwrap() - 1).await;

@@ -196,7 +196,7 @@ async fn waiters_are_served_when_their_permits_are_due() {
         let start = Instant::now();
         assert_eq!(passes(&app.get("/").at_once(5).await), 3, "{limit}");
         assert!(
-            (6 * MOMENT - MOMENT / 10..9 * MOMENT).contains(&start.elapsed()),
+            ((6 * MOMENT).checked_sub(MOMENT / 10).unwrap()..9 * MOMENT).contains(&start.elapsed()),
             "{limit}: {:?}",
             start.elapsed()
         );
@@ -239,7 +239,7 @@ async fn a_waiter_gives_up_after_the_longest_wait() {
     let _running = app.get("/stream").start().await;
     let start = Instant::now();
     assert!(app.get("/").await.body.contains("the wait in the queue is too long"));
-    assert!(start.elapsed() >= 2 * MOMENT - MOMENT / 10);
+    assert!(start.elapsed() >= (2 * MOMENT).checked_sub(MOMENT / 10).unwrap());
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use crate::store::Reason;
 
 /// An [`Observer`] that reports through version 0.25 of the `metrics` crate. Feature `metrics`.
 ///
-/// The application installs the recorder. See [the manual](crate::manual::metrics) for the names.
+/// The application installs the recorder. The manual's page on metrics lists the names.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Metrics {}
@@ -31,14 +31,14 @@ impl Observer for Metrics {
                 histogram!("ratelimit_permit_duration_seconds", &by(policy)).record(held);
             }
             Event::KeyFallback { policy } => {
-                counter!("ratelimit_key_fallbacks_total", &by(policy)).increment(1)
+                counter!("ratelimit_key_fallbacks_total", &by(policy)).increment(1);
             }
             Event::Keys { policy, growth, evictions } => {
                 gauge!("ratelimit_tracked_keys", &by(policy)).increment(growth as f64);
                 counter!("ratelimit_evictions_total", &by(policy)).increment(evictions);
             }
             Event::StoreFailed { policy } => {
-                counter!("ratelimit_store_failures_total", &by(policy)).increment(1)
+                counter!("ratelimit_store_failures_total", &by(policy)).increment(1);
             }
             Event::StoreState { available } => gauge!("ratelimit_store_available").set(u8::from(available)),
         }

@@ -45,7 +45,7 @@ impl Networks {
             match range {
                 IpNet::V4(_) => ipv4.push((range.network().into(), range.broadcast().into())),
                 IpNet::V6(v6) => {
-                    ipv6.push((Address(v6.network().to_bits()), Address(v6.broadcast().to_bits())))
+                    ipv6.push((Address(v6.network().to_bits()), Address(v6.broadcast().to_bits())));
                 }
             }
         }

@@ -42,20 +42,22 @@ fn row<K>(
 where
     K: Hash + Eq + Clone + Send + Sync + 'static,
 {
-    let count = if admits { PLENTY } else { 1 };
-    let quota = if admits { quota(count) } else { governor::Quota::per_hour(1.try_into().unwrap()) };
+    // The most that a key is sent, and a rate at which none goes idle during the run.
+    let (count, per_hour): (u32, u32) = match keys.len() {
+        _ if !admits => (1, 1),
+        1 => (PLENTY, 3600),
+        _ => (50_000, 1),
+    };
+    let quota =
+        governor::Quota::per_hour(per_hour.try_into().unwrap()).allow_burst(count.try_into().unwrap());
     let plain = governor::RateLimiter::keyed(quota);
     let ahash = governor::RateLimiter::dashmap_with_hasher(quota, ahash::RandomState::new());
     let net = rate_net::RateLimiter::with_quota(rate_net::Quota::rate(count, HOUR).unwrap());
     let limits = [
         Limit::fixed_window(count.into(), HOUR),
-        if admits { bucket(count) } else { Limit::token_bucket(1, HOUR) },
+        Limit::token_bucket(per_hour.into(), HOUR).burst(count.into()),
         // Segments of a second, so that keys are in several as they would be in service.
-        if admits {
-            Limit::sliding_window(count.into(), Duration::from_secs(6))
-        } else {
-            Limit::sliding_window(1, HOUR)
-        },
+        Limit::sliding_window(count.into(), Duration::from_secs(120)).segments(120),
         Limit::concurrency(if admits { 9 } else { 1 }),
     ];
     let ours = limits.map(|limit| KeyedLimiter::<K>::new(limit.max_keys(1 << 21)).unwrap());
@@ -69,9 +71,12 @@ where
         let settle = if admits { drop } else { std::mem::forget };
         runner(keys, threads, admits, move |key| limiter.try_acquire(key).map(settle).is_ok())
     }));
-    let times = race(7, runners);
+    let times = race(5, runners);
     assert!([0; 2].iter().any(|_| plain.check_key_n(&keys[0], count.try_into().unwrap()).unwrap().is_err()));
-    assert!(ours.iter().all(|limiter| [0; 2].map(|_| limiter.try_acquire_many(&keys[0], count.into()))[1].is_err()));
+    assert!(
+        ours.iter()
+            .all(|limiter| [0; 2].map(|_| limiter.try_acquire_many(&keys[0], count.into()))[1].is_err())
+    );
 
     let ratios = [3, 4, 5, 6].map(|ours| [times[0] / times[ours], times[1] / times[ours]]);
     let ours = (3..7).map(|ours| format!("{:.1} ({:.2}x)", times[ours], times[0] / times[ours]));

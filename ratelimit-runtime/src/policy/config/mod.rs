@@ -27,7 +27,7 @@ use super::{
 /// Limits and settings from a file or the environment, to lay over those declared in code.
 ///
 /// Read one with `Config::from_toml` (feature `toml`), or through serde with a crate such as
-/// figment. [The manual](crate::manual::configuration) gives the format.
+/// figment. The manual's page on configuration gives the format.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {

@@ -3,8 +3,9 @@ use crate::algorithm::PACKED_BITS;
 const REFUSED: u64 = 1 << PACKED_BITS;
 const CELL: u64 = REFUSED << 1;
 
-/// All that the table holds beside a key: a [`Stored`] in eight bytes.
+/// All that the table holds beside a key: a [`Stored`] in eight bytes, which need no padding.
 #[derive(Clone, Copy)]
+#[repr(C, packed)]
 pub(super) struct Word(u64);
 
 #[derive(Clone, Copy)]

@@ -5,19 +5,21 @@
 
 local FIXED, SLIDING, BUCKET, CONCURRENCY = 0, 1, 2, 3
 local SPEND, REFUND, RESET, RELEASE, RENEW, PROBE = 1, 2, 3, 4, 5, 6 -- and 0 only reads
-local EXACT, LONGEST_REFILL = 2 ^ 53, 3660 * 86400 * 1000000
+local EXACT, LONGEST_REFILL = 2 ^ 52, 3660 * 86400 * 1000000
 
-local call, pack, take = redis.call, struct.pack, struct.unpack
+local call, pack, take, format = redis.call, struct.pack, struct.unpack, string.format
+local unpack = unpack
 local floor, fmod, max = math.floor, math.fmod, math.max
 
 local time = call('TIME')
 local now = time[1] * 1000000 + time[2]
 
 -- The quotient and remainder of a * b / c, for c below 2^46. A quotient above 2^53 is rounded.
+-- `%` is quicker than `fmod`, and exact below EXACT.
 local function mul_div(a, b, c)
   local product = a * b
   if product < EXACT then
-    local rest = fmod(product, c)
+    local rest = product % c
     return (product - rest) / c, rest
   end
   -- Long multiplication, by six bits of b at a time.
@@ -38,6 +40,7 @@ end
 --   concurrency     leases held
 -- `pace` is a sliding window's segment, or the tokens that a bucket gains in `window`.
 local ALGORITHM, LENGTH, WINDOW, PACE, DATA = 1, 2, 3, 4, 5
+local HEADER_BYTES = 19
 
 local formats = setmetatable({}, {
   __index = function(formats, length)
@@ -47,7 +50,12 @@ local formats = setmetatable({}, {
 })
 
 local function encode(usage)
-  return pack(formats[usage[LENGTH]], unpack(usage, 1, DATA - 1 + usage[LENGTH]))
+  local length = usage[LENGTH]
+  if length > 3 then
+    return pack(formats[length], unpack(usage, 1, DATA - 1 + length))
+  end
+  -- Arguments beyond the format are ignored, and this is quicker than `unpack`.
+  return pack(formats[length], usage[1], length, usage[3], usage[4], usage[5], usage[6], usage[7])
 end
 
 local function fresh(algorithm, window, pace)
@@ -117,7 +125,7 @@ local function spend(usage, permits)
       usage[5] = now
     end
     usage[6] = usage[6] + permits
-  elseif last >= DATA and usage[last] >= now - fmod(now, usage[PACE]) then
+  elseif last >= DATA and usage[last] >= now - now % usage[PACE] then
     usage[last], usage[last + 1] = max(usage[last], now), usage[last + 1] + permits
   else
     usage[last + 2], usage[last + 3], usage[LENGTH] = now, permits, usage[LENGTH] + 2
@@ -140,7 +148,7 @@ local function refund(usage, permits, granted_at, lacked)
     local at = usage[index]
     if algorithm == FIXED and granted_at >= at then
       usage[6] = max(usage[6] - permits, 0)
-    elseif algorithm == SLIDING and at >= granted_at and at - fmod(at, pace) <= granted_at then
+    elseif algorithm == SLIDING and at >= granted_at and at - at % pace <= granted_at then
       usage[index + 1] = usage[index + 1] - permits
       if usage[index + 1] <= 0 then
         drop_segments(usage, index, 2)
@@ -183,7 +191,10 @@ local function time_to_live(usage)
   else
     idle_at = usage[DATA - 2 + usage[LENGTH]] + usage[WINDOW]
   end
-  return floor((idle_at - now) / 1000) + 2
+  local ttl = (idle_at - now) / 1000 + 2
+  ttl = ttl - ttl % 1
+  -- The server is slow to format a number itself. '%d' is safe only within 32 bits.
+  return ttl < 2 ^ 31 and format('%d', ttl) or ttl
 end
 
 -- The lease is added before any is removed, or a server that is out of memory would not object.
@@ -206,8 +217,7 @@ local function load(index, algorithm, window, pace)
   end
   local usage, value = usages[key], stored[index]
   if not usage and value then
-    local _, length = take('<BH', value)
-    usage = { take(formats[length], value) }
+    usage = { take(formats[(#value - HEADER_BYTES) / 8], value) }
     expire(usage)
   elseif not usage then
     usage = fresh(algorithm, window, pace)

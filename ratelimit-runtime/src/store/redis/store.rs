@@ -29,7 +29,7 @@ use crate::{
 /// Redis or Valkey, as the place where replicas share their limits. Feature `redis`.
 ///
 /// Connecting succeeds even if the server is down, and sharing begins when it is up.
-/// [The manual](crate::manual::redis) says what happens in an outage.
+/// The manual's page on Redis says what happens in an outage.
 #[derive(Clone)]
 #[must_use]
 pub struct RedisStore {

@@ -10,9 +10,10 @@ use std::{
 };
 
 use ahash::HashMap;
-use futures_util::{StreamExt, stream::FuturesUnordered};
+use futures_util::{StreamExt, future::maybe_done, poll, stream::FuturesUnordered};
 use tokio::{
     sync::mpsc::{UnboundedReceiver, UnboundedSender, WeakUnboundedSender},
+    task::yield_now,
     time::{Instant, Interval, MissedTickBehavior, interval_at, sleep, sleep_until, timeout},
 };
 
@@ -30,10 +31,10 @@ use crate::{
     },
 };
 
-/// Keeps a call to about a tenth of a millisecond of the server's time.
-const JOBS_PER_CALL: usize = 64;
+/// Keeps a call to about a third of a millisecond of the server's time.
+const JOBS_PER_CALL: usize = 128;
 /// More than one, so that this process and the server work at the same time.
-const CALLS_IN_FLIGHT: usize = 4;
+const CALLS_IN_FLIGHT: usize = 2;
 /// How long jobs gather while that many calls are out. A slow server builds no backlog here.
 const LONGEST_GATHERING: Duration = Duration::from_millis(1);
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -96,7 +97,14 @@ impl Worker {
         let mut jobs: Vec<_> = self.renewals().collect();
         loop {
             for batch in batches(&mut jobs, is_cluster) {
-                calls.push(call(connection.clone(), batch, self.lease_terms, self.deadline));
+                // Polled here, so that it is sent before any more replies are handed out.
+                let mut sent =
+                    Box::pin(maybe_done(call(connection.clone(), batch, self.lease_terms, self.deadline)));
+                let _ = poll!(&mut sent);
+                calls.push(async move {
+                    sent.as_mut().await;
+                    sent.as_mut().take_output()
+                });
             }
             if !is_open && calls.is_empty() {
                 return Err(Closed);
@@ -111,8 +119,18 @@ impl Worker {
             tokio::select! {
                 biased;
                 _ = renewal.tick(), if !self.leases.is_empty() => jobs.extend(self.renewals()),
-                Some((batch, outcome)) = calls.next() => match outcome {
-                    Ok(replies) => self.deliver_all(batch, replies, &mut jobs),
+                received = receive, if is_open => {
+                    (last_received, is_open) = (Instant::now(), received > 0);
+                    jobs.extend(messages.drain(..).filter_map(|message| self.accept(message)));
+                }
+                Some(Some((batch, outcome))) = calls.next() => match outcome {
+                    Ok(replies) => {
+                        batch.into_iter().zip(replies).for_each(|(job, reply)| self.deliver(job, reply, &mut jobs));
+                        // What these callers ask next can reach the server while others get their replies.
+                        if !calls.is_empty() {
+                            yield_now().await;
+                        }
+                    }
                     Err(failure) if failure.is_isolated() => {}
                     Err(failure) => {
                         // Before any caller hears of it, so that its next request does not wait.
@@ -121,17 +139,9 @@ impl Worker {
                         return Ok(failure);
                     }
                 },
-                received = receive, if is_open => {
-                    (last_received, is_open) = (Instant::now(), received > 0);
-                    jobs.extend(messages.drain(..).filter_map(|message| self.accept(message)));
-                }
                 _ = heartbeat.tick() => jobs.push(Job::probe(&self.prefix, &self.suspect)),
             }
         }
-    }
-
-    fn deliver_all(&mut self, batch: Vec<Job>, replies: Vec<Reply>, undo: &mut Vec<Job>) {
-        batch.into_iter().zip(replies).for_each(|(job, reply)| self.deliver(job, reply, undo));
     }
 
     fn renewals(&self) -> impl Iterator<Item = Job> {
