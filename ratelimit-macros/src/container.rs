@@ -3,8 +3,8 @@
 use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::{
-    Attribute, Block, Error, Expr, ImplItem, Item, ItemImpl, ItemMod, Macro, Result, ReturnType, Signature,
-    Stmt, Visibility, parse_quote, spanned::Spanned,
+    Attribute, Block, Error, Expr, ImplItem, Item, ItemImpl, ItemMod, Macro, MetaList, Result, ReturnType,
+    Signature, Stmt, TraitItem, Visibility, parse_quote, spanned::Spanned,
 };
 
 use crate::{
@@ -16,25 +16,29 @@ use crate::{
 };
 
 pub fn expand(declaration: &Declaration, mut item: Item) -> Result<TokenStream> {
-    let mut around = check_names(declaration);
-    match &mut item {
+    let is_own = declaration.inherited.is_none();
+    let mut around = if is_own { check_names(declaration) } else { TokenStream::new() };
+    let (name, has_handlers) = match &mut item {
         Item::Impl(block) => {
             if let Some((path, _)) = &block.trait_ {
-                return Err(Error::new_spanned(
-                    path,
-                    "a trait's functions cannot be rate-limited; use a plain `impl` block",
-                ));
+                return Err(Error::new_spanned(path, IN_A_TRAIT));
             }
-            hand_to_impl(declaration, block)?;
+            (block.self_ty.span(), hand_to_impl(declaration, block)?)
         }
         Item::Mod(module) => {
             let declaration = &anchor_constants(declaration, module, &mut around);
-            hand_to_module(declaration, module)?;
+            (module.ident.span(), hand_to_module(declaration, module)?)
         }
-        _ => {}
+        other => (other.span(), false),
+    };
+    if is_own && !has_handlers && !declaration.uses.is_empty() {
+        let message = "nothing in here is a handler, so nothing would be limited; a handler is an `async fn` that does not take `self`";
+        return Err(Error::new(name, message));
     }
     Ok(quote!(#item #around))
 }
+
+const IN_A_TRAIT: &str = "a trait's functions cannot be rate-limited; use a plain `impl` block";
 
 /// Gives each constant in the arguments a name beside the module, by which it can be found from inside.
 fn anchor_constants(declaration: &Declaration, module: &ItemMod, around: &mut TokenStream) -> Declaration {
@@ -54,11 +58,9 @@ fn anchor_constants(declaration: &Declaration, module: &ItemMod, around: &mut To
     anchored
 }
 
-fn hand_to_module(declaration: &Declaration, module: &mut ItemMod) -> Result<()> {
-    let Some((_, items)) = &mut module.content else {
-        let message = "the handlers in another file cannot be seen from here; put the attribute on them, or use a group layer";
-        return Err(Error::new_spanned(&module.ident, message));
-    };
+/// Says whether there may be any handler inside.
+fn hand_to_module(declaration: &Declaration, module: &mut ItemMod) -> Result<bool> {
+    let items = contents(module)?;
     let mut declaration = declaration.clone();
     for value in
         declaration.uses.iter_mut().flat_map(|named| std::iter::once(&mut named.name).chain(&mut named.cost))
@@ -67,7 +69,8 @@ fn hand_to_module(declaration: &Declaration, module: &mut ItemMod) -> Result<()>
             *value = parse_quote!(super::#value);
         }
     }
-    let (mut members, mut elsewhere) = (Vec::new(), TokenStream::new());
+    declaration.inherited = Some(Inherited { prefix: String::new(), listed: true });
+    let (mut members, mut elsewhere, mut has_containers) = (Vec::new(), TokenStream::new(), false);
     for item in items {
         match item {
             Item::Fn(function) => {
@@ -79,19 +82,49 @@ fn hand_to_module(declaration: &Declaration, module: &mut ItemMod) -> Result<()>
                 });
                 continue;
             }
-            Item::Mod(inner) if !stands_apart(&inner.attrs) => hand_to_module(&declaration, inner)?,
-            Item::Impl(block) if block.trait_.is_none() && !stands_apart(&block.attrs) => {
-                hand_to_impl(&declaration, block)?;
+            Item::Mod(inner) if is_for_tests(&inner.attrs) => continue,
+            // An attribute of the inner item's own comes first, and takes this one's place.
+            Item::Mod(inner) => {
+                contents(inner)?;
+                inner.attrs.push(declaration.attribute());
+                has_containers = true;
             }
+            Item::Impl(block) if block.trait_.is_none() => {
+                block.attrs.push(declaration.attribute());
+                has_containers = true;
+            }
+            Item::Impl(block) => block.items.iter().try_for_each(|item| match item {
+                ImplItem::Fn(function) => refuse_in_trait(&function.sig),
+                _ => Ok(()),
+            })?,
+            Item::Trait(block) => block.items.iter().try_for_each(|item| match item {
+                TraitItem::Fn(function) if function.default.is_some() => refuse_in_trait(&function.sig),
+                _ => Ok(()),
+            })?,
             Item::Macro(call) if call.ident.is_none() => refuse_macro(&call.mac)?,
             _ => {}
         }
         item.to_tokens(&mut elsewhere);
     }
-    hand_down(&declaration, &mut members, Reach::Free, &elsewhere)
+    Ok(hand_down(&declaration, &mut members, Reach::Free, &elsewhere)? || has_containers)
 }
 
-fn hand_to_impl(declaration: &Declaration, block: &mut ItemImpl) -> Result<()> {
+fn contents(module: &mut ItemMod) -> Result<&mut Vec<Item>> {
+    let message = "the handlers in another file cannot be seen from here; put the attribute on them, or use a group layer";
+    module.content.as_mut().map(|(_, items)| items).ok_or_else(|| Error::new_spanned(&module.ident, message))
+}
+
+fn refuse_in_trait(signature: &Signature) -> Result<()> {
+    if shape::of(signature) != Shape::Handler {
+        return Ok(());
+    }
+    Err(Error::new_spanned(
+        &signature.ident,
+        format!("this may be a handler, and {IN_A_TRAIT}, or move it out of the module"),
+    ))
+}
+
+fn hand_to_impl(declaration: &Declaration, block: &mut ItemImpl) -> Result<bool> {
     let ty = shape::last_segment(&block.self_ty)
         .map_or_else(|| "Self".into(), |segment| segment.ident.to_string());
     let mut members = Vec::new();
@@ -112,16 +145,12 @@ fn hand_to_impl(declaration: &Declaration, block: &mut ItemImpl) -> Result<()> {
     hand_down(declaration, &mut members, Reach::Associated(&ty), &TokenStream::new())
 }
 
-/// Whether an item has a declaration of its own, or is a test or a program's entry point.
-fn stands_apart(attrs: &[Attribute]) -> bool {
+/// Whether an item is a test, or a program's entry point.
+fn is_for_tests(attrs: &[Attribute]) -> bool {
     attrs.iter().any(|attribute| {
-        let last = attribute.path().segments.last();
-        Kind::of(attribute).is_some()
-            || last.is_some_and(|last| last.ident == "test" || last.ident == "main")
-            || attribute
-                .meta
-                .require_list()
-                .is_ok_and(|list| list.path.is_ident("cfg") && list.tokens.to_string() == "test")
+        let is_cfg_test = |list: &MetaList| list.path.is_ident("cfg") && list.tokens.to_string() == "test";
+        attribute.path().segments.last().is_some_and(|last| last.ident == "test" || last.ident == "main")
+            || attribute.meta.require_list().is_ok_and(is_cfg_test)
     })
 }
 
@@ -142,24 +171,29 @@ struct Member<'a> {
 }
 
 /// Makes an endpoint of every member that could be routed. The members' calls to each other keep
-/// working, and are not limited a second time.
+/// working, with no limit. Says whether any member is a handler.
 fn hand_down(
     declaration: &Declaration,
     members: &mut [Member<'_>],
     reach: Reach<'_>,
     elsewhere: &TokenStream,
-) -> Result<()> {
+) -> Result<bool> {
     let (routers, callers): (Vec<_>, Vec<_>) = members.iter().partition(|member| shape::routes(member.sig));
     let bodies = |members: Vec<&Member<'_>>| {
         members.iter().map(|member| member.block.to_token_stream()).collect::<TokenStream>()
     };
     let (routers, callers) = (bodies(routers), bodies(callers));
-    if let Some(closure) = mentions::routed_closure(routers.clone()) {
-        return Err(Error::new(closure, "this closure would be left unlimited; route an `async fn` instead"));
+    if let Some(handler) = mentions::inline_handler(routers.clone()) {
+        let message = "a handler written here would be left unlimited; make it an `async fn` beside this one";
+        return Err(Error::new(handler, message));
     }
 
-    let mut called = Vec::new();
-    for member in members.iter_mut().filter(|member| !stands_apart(member.attrs)) {
+    let (mut called, mut has_handlers) = (Vec::new(), false);
+    for member in members.iter_mut().filter(|member| !is_for_tests(member.attrs)) {
+        if member.attrs.iter().any(|attribute| Kind::of(attribute).is_some()) {
+            has_handlers = true;
+            continue;
+        }
         match shape::of(member.sig) {
             Shape::Helper => continue,
             Shape::Unclear => {
@@ -184,6 +218,7 @@ fn hand_down(
         let mut inherited = declaration.clone();
         inherited.inherited = Some(Inherited { prefix, listed: !is_helper });
         member.attrs.push(inherited.attribute());
+        has_handlers = true;
         called.extend(by_callers.called.then_some(name));
     }
 
@@ -193,7 +228,7 @@ fn hand_down(
             .fold(member.block.to_token_stream(), |body, name| mentions::call_unlimited(body, name, reach));
         *member.block = syn::parse2(body)?;
     }
-    Ok(())
+    Ok(has_handlers)
 }
 
 /// Has the compiler confirm that a plain function is no handler.

@@ -36,7 +36,7 @@ pub struct Declaration {
     /// Empty for `disable_rate_limiting`.
     pub uses: Vec<Use>,
     runtime: Option<Path>,
-    /// Set if it is an `impl` block's or a module's, handed down to a function.
+    /// Set if it is an `impl` block's or a module's, handed down to an item inside.
     pub inherited: Option<Inherited>,
 }
 

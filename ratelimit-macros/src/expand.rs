@@ -1,7 +1,7 @@
 //! Merges the attributes on an item, and sends it to the expansion for its kind.
 
 use proc_macro2::{Span, TokenStream};
-use quote::{ToTokens, quote};
+use quote::quote;
 use syn::{
     Attribute, Error, Item, Result, Visibility,
     parse::{ParseStream, Parser},
@@ -11,7 +11,7 @@ use crate::{
     container,
     declaration::{Declaration, Kind},
     endpoint,
-    function::Function,
+    function::{Function, is_built_in},
 };
 
 /// On an error the item is kept as it was, so that the error is the only one and editors can
@@ -23,8 +23,18 @@ pub fn attribute(kind: Kind, arguments: TokenStream, item: TokenStream) -> Token
     let (ours, others): (Vec<_>, Vec<_>) =
         attributes.into_iter().partition(|attribute| Kind::of(attribute).is_some());
     let item = quote!(#(#others)* #bare);
-    let expansion =
-        merge(kind, arguments, &ours).and_then(|declaration| expand(kind, &declaration, &item, bare));
+    let expansion = merge(kind, arguments, &ours).and_then(|declaration| {
+        let subject = parse(&item, bare.clone())?;
+        // Other macros need the item as it was written, and one may be ours under another name.
+        if kind != Kind::Merged && !others.iter().all(is_built_in) {
+            let last = declaration.attribute();
+            return Ok(quote!(#(#others)* #last #bare));
+        }
+        match subject {
+            Subject::Function(function) => endpoint::expand(&declaration, &function),
+            Subject::Container(container) => container::expand(&declaration, container),
+        }
+    });
     expansion.unwrap_or_else(|error| {
         let error = error.into_compile_error();
         quote!(#error #item)
@@ -39,22 +49,17 @@ fn merge(kind: Kind, arguments: TokenStream, stacked: &[Attribute]) -> Result<De
     Ok(declaration)
 }
 
-fn expand(
-    kind: Kind,
-    declaration: &Declaration,
-    item: &TokenStream,
-    bare: TokenStream,
-) -> Result<TokenStream> {
-    if let Ok(mut function) = syn::parse2::<Function>(item.clone()) {
-        // Other attribute macros need a function, so ours goes last.
-        if kind != Kind::Merged && function.has_other_macros() {
-            function.attrs.push(declaration.attribute());
-            return Ok(function.into_token_stream());
-        }
-        return endpoint::expand(declaration, &function);
+enum Subject {
+    Function(Function),
+    Container(Item),
+}
+
+fn parse(item: &TokenStream, bare: TokenStream) -> Result<Subject> {
+    if let Ok(function) = syn::parse2(item.clone()) {
+        return Ok(Subject::Function(function));
     }
     if let item @ (Item::Impl(_) | Item::Mod(_)) = syn::parse2(item.clone())? {
-        return container::expand(declaration, item);
+        return Ok(Subject::Container(item));
     }
     let keyword = |input: ParseStream<'_>| {
         input.parse::<Visibility>()?;

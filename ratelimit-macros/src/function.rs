@@ -1,5 +1,5 @@
-use proc_macro2::{Delimiter, Group, TokenStream, TokenTree};
-use quote::{ToTokens, quote};
+use proc_macro2::{Delimiter, Group, TokenTree};
+
 use syn::{
     Attribute, Ident, Meta, Result, Signature, Visibility,
     parse::{Parse, ParseStream},
@@ -22,11 +22,11 @@ fn is_among(attribute: &Attribute, names: &[&str]) -> bool {
     names.iter().any(|name| attribute.path().is_ident(name))
 }
 
-impl Function {
-    pub fn has_other_macros(&self) -> bool {
-        self.attrs.iter().any(|attribute| !is_among(attribute, &FORWARDED) && !is_among(attribute, &DROPPED))
-    }
+pub fn is_built_in(attribute: &Attribute) -> bool {
+    is_among(attribute, &FORWARDED) || is_among(attribute, &DROPPED)
+}
 
+impl Function {
     pub fn forwarded_attrs(&self) -> impl Iterator<Item = Attribute> {
         self.attrs.iter().filter(|attribute| !is_among(attribute, &DROPPED)).cloned().map(|mut attribute| {
             // A lint about functions can no longer fire, which `expect` would complain of.
@@ -56,12 +56,5 @@ fn block(token: TokenTree) -> Option<Group> {
         // How a `$body:block` arrives from `macro_rules!`.
         Delimiter::None => block(group.stream().into_iter().next()?),
         _ => None,
-    }
-}
-
-impl ToTokens for Function {
-    fn to_tokens(&self, tokens: &mut TokenStream) {
-        let Self { attrs, vis, sig, body } = self;
-        tokens.extend(quote!(#(#attrs)* #vis #sig #body));
     }
 }

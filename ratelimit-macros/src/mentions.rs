@@ -96,21 +96,31 @@ fn turbofish_length(tokens: &[TokenTree]) -> usize {
     closes.map_or(0, |at| at + 1)
 }
 
-/// Where a closure is routed, as in `get(|| async { … })`.
-pub fn routed_closure(tokens: TokenStream) -> Option<Span> {
+/// Where a function that builds a router writes a handler in place, as in `get(|| async { … })`.
+pub fn inline_handler(tokens: TokenStream) -> Option<Span> {
     const ROUTING: [&str; 11] =
         ["get", "post", "put", "patch", "delete", "head", "options", "trace", "connect", "on", "fallback"];
+    const MIDDLEWARE: [&str; 6] = ["layer", "from_fn", "map_re", "HandleError", "handle_error", "spawn"];
     let tokens: Vec<_> = tokens.into_iter().collect();
+    let mut is_annotated = false;
     tokens.iter().enumerate().find_map(|(at, token)| {
-        let TokenTree::Group(group) = token else { return None };
-        let is_routing = match &tokens[..at] {
-            // Iterators have an `any` too.
-            [.., dot, name] if is_punct(dot, '.') && is_word(name, "any") => false,
-            [.., name] => is_word(name, "any") || ROUTING.iter().any(|routing| is_word(name, routing)),
-            [] => false,
+        let before = at.checked_sub(1).map(|before| tokens[before].to_string()).unwrap_or_default();
+        let TokenTree::Group(group) = token else {
+            return (is_word(token, "async") && !is_annotated).then(|| token.span());
         };
-        let closure = group.stream().into_iter().find(|token| is_routing && is_punct(token, '|'));
-        closure.map(|bar| bar.span()).or_else(|| routed_closure(group.stream()))
+        if group.delimiter() == Delimiter::Bracket {
+            is_annotated |= has_word(group.stream(), |word| word.ends_with("_rate_limiting"));
+        }
+        // The body of a function that has an attribute of its own.
+        let is_covered = group.delimiter() == Delimiter::Brace && std::mem::take(&mut is_annotated);
+        let is_call =
+            is_parenthesised(Some(token)) && matches!(tokens[..at].last(), Some(TokenTree::Ident(_)));
+        if is_covered || (is_call && MIDDLEWARE.iter().any(|name| before.contains(name))) {
+            return None;
+        }
+        let closure =
+            group.stream().into_iter().find(|token| ROUTING.contains(&&*before) && is_punct(token, '|'));
+        closure.map(|bar| bar.span()).or_else(|| inline_handler(group.stream()))
     })
 }
 

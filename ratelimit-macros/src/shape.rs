@@ -56,9 +56,9 @@ pub fn of(signature: &Signature) -> Shape {
     }
 }
 
-/// Whether a function builds a router, so that a call in it is no sign of a helper.
+/// Whether a function builds a router or a handler, so that a call in it is no sign of a helper.
 pub fn routes(signature: &Signature) -> bool {
-    has_word(signature.to_token_stream(), |word| word.ends_with("Router"))
+    has_word(signature.to_token_stream(), |word| word.ends_with("Router") || word == "Handler")
 }
 
 fn is_future(ty: &Type) -> bool {

@@ -156,6 +156,52 @@ async fn a_module_limits_every_handler_inside_it() {
     assert_eq!(admin::count().await, 1);
 }
 
+mod spelt_otherwise {
+    use ratelimit_runtime::{disable_rate_limiting, enable_rate_limiting as limit};
+
+    #[limit("twice")]
+    #[limit("once")]
+    pub mod stacked {
+        pub async fn list() {}
+    }
+
+    #[disable_rate_limiting]
+    pub mod exempt {
+        use axum::{Router, middleware::map_request, routing::post};
+
+        #[cfg_attr(test, ratelimit_runtime::enable_rate_limiting("once"))]
+        pub mod conditional {
+            #![allow(dead_code)]
+
+            pub async fn list() {}
+        }
+
+        pub struct Aliased;
+
+        #[super::limit("twice")]
+        impl Aliased {
+            pub async fn list() {}
+        }
+
+        pub fn routes() -> Router {
+            #[ratelimit_runtime::enable_rate_limiting("once")]
+            async fn nested() {}
+
+            Router::new()
+                .route("/", post(nested))
+                .layer(map_request(async |request: axum::extract::Request| request))
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_attribute_on_a_block_counts_under_any_name_or_condition() {
+    assert_eq!(passes(post(spelt_otherwise::stacked::list)).await, 1);
+    assert_eq!(passes(post(spelt_otherwise::exempt::conditional::list)).await, 1);
+    assert_eq!(passes(post(spelt_otherwise::exempt::Aliased::list)).await, 2);
+    assert_eq!(spelt_otherwise::exempt::routes().layer(limiter().layer()).post("/").passes_of(3).await, 1);
+}
+
 #[test]
 fn the_table_lists_handlers_and_no_helpers() {
     let table = limiter().policies();

@@ -125,6 +125,12 @@ async fn a_file_changes_only_what_it_names_of_a_policy_in_code() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_second_config_is_laid_over_the_first() {
+    let limits = limits(builder!().config(config(FULL)).config(config("policies.login.limit = 3")));
+    assert_eq!((limits.len(), &*limits[2]), (4, "login: sliding window 3/15m, per ip (some outcomes)"));
+}
+
 #[test]
 fn a_mistake_in_a_file_is_named_with_its_line() {
     let cases = [

@@ -23,7 +23,7 @@ use crate::store::Clock;
 #[must_use]
 pub struct Builder {
     blueprint: Blueprint,
-    config: Config,
+    configs: Vec<Config>,
     problems: Vec<Problem>,
     #[cfg(feature = "redis")]
     redis: Option<crate::RedisStore>,
@@ -34,7 +34,7 @@ impl RateLimiter {
     pub fn builder() -> Builder {
         Builder {
             blueprint: Blueprint::default(),
-            config: Config::default(),
+            configs: Vec::new(),
             problems: Vec::new(),
             #[cfg(feature = "redis")]
             redis: None,
@@ -61,9 +61,9 @@ impl Builder {
         self
     }
 
-    /// Lays a config over what is declared in code, in place of any earlier config.
+    /// Lays a config over what is declared in code, and over any earlier config.
     pub fn config(mut self, config: Config) -> Self {
-        self.config = config;
+        self.configs.push(config);
         self
     }
 
@@ -155,10 +155,10 @@ impl Builder {
     /// With every problem that there is.
     pub fn build(self) -> Result<RateLimiter, BuildError> {
         #[cfg(feature = "redis")]
-        let Self { blueprint, config, problems, .. } = self.with_redis();
+        let Self { blueprint, configs, problems, .. } = self.with_redis();
         #[cfg(not(feature = "redis"))]
-        let Self { blueprint, config, problems } = self;
-        RateLimiter::new(blueprint, config, problems)
+        let Self { blueprint, configs, problems } = self;
+        RateLimiter::new(blueprint, configs, problems)
     }
 
     #[cfg(feature = "redis")]

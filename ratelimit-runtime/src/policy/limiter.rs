@@ -34,10 +34,10 @@ pub(crate) struct Core {
 impl RateLimiter {
     pub(super) fn new(
         blueprint: Blueprint,
-        config: Config,
+        configs: Vec<Config>,
         mut problems: Vec<Problem>,
     ) -> Result<Self, BuildError> {
-        let settings = prepare(&blueprint, config, None, &mut problems);
+        let settings = prepare(&blueprint, configs, None, &mut problems);
         BuildError::unless_empty(problems)?;
         activate(&settings);
         Ok(Self(Arc::new(Core {
@@ -48,7 +48,7 @@ impl RateLimiter {
         })))
     }
 
-    /// Replaces the config while serving. Clients keep what they have used.
+    /// Puts `config` in place of all earlier ones while serving. Clients keep what they have used.
     ///
     /// A request meets the old config or the new, never a mixture. The call takes time in
     /// proportion to the keys in memory of the limits that change.
@@ -59,7 +59,7 @@ impl RateLimiter {
         let names_held = self.names_held();
         let previous = self.settings();
         let mut problems = Vec::new();
-        let settings = Arc::new(prepare(&self.0.blueprint, config, Some(&previous), &mut problems));
+        let settings = Arc::new(prepare(&self.0.blueprint, vec![config], Some(&previous), &mut problems));
         problems.extend(names_held.iter().filter_map(|name| unknown(&settings, name)));
         if previous.has_global() && !settings.has_global() {
             let fault = "the new config drops it; to lift it on purpose, write `unlimited = true`";
@@ -116,11 +116,13 @@ impl RateLimiter {
 
 fn prepare(
     blueprint: &Blueprint,
-    config: Config,
+    configs: Vec<Config>,
     previous: Option<&Settings>,
     problems: &mut Vec<Problem>,
 ) -> Settings {
-    let declared = config.lay_over(blueprint.declared.clone(), problems);
+    let declared = configs
+        .into_iter()
+        .fold(blueprint.declared.clone(), |below, config| config.lay_over(below, problems));
     let settings = compile(blueprint, declared, previous, problems);
     audit(&settings, &blueprint.scope, problems);
     settings

@@ -1,8 +1,10 @@
 use ratelimit_runtime::enable_rate_limiting;
 
 #[enable_rate_limiting("api")]
-mod api {
+pub mod api {
     type Reply = std::future::Ready<()>;
+
+    pub async fn show() {}
 
     pub fn list() -> Reply {
         std::future::ready(())
