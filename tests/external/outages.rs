@@ -114,6 +114,30 @@ async fn sharing_resumes_after_the_server_refuses_writes() {
 }
 
 #[tokio::test]
+async fn a_password_that_is_refused_only_later_is_logged_once() {
+    let logs = logs::capture();
+    let redis = Redis::start(&[]);
+    let _replica = Replica::new(patient(&redis.url()).await, per_minute(1));
+    redis.run("CONFIG SET requirepass new");
+    redis.run("--no-auth-warning -a new CLIENT KILL TYPE normal");
+    eventually("it says so", async || !logs.containing("cannot be used").is_empty()).await;
+    sleep(SECOND).await;
+    assert!(logs.only("cannot be used").contains("password"));
+}
+
+#[test]
+fn requests_are_limited_locally_if_the_runtime_that_connected_stops() {
+    let redis = Redis::start(&[]);
+    let [connecting, serving] =
+        [0; 2].map(|_| tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap());
+    let replica = Replica::new(connecting.block_on(RedisStore::connect(redis.url())).unwrap(), per_minute(1));
+    assert_eq!(serving.block_on(replica.app.get("/").status()), 200);
+    drop(connecting);
+    assert_eq!(serving.block_on(replica.app.get("/").status()), 429);
+    assert_eq!(replica.states(), [true, false]);
+}
+
+#[tokio::test]
 async fn a_script_flush_goes_unnoticed() {
     let redis = Redis::start(&[]);
     let replica = Replica::new(patient(&redis.url()).await, per_minute(2));

@@ -2,13 +2,14 @@
 
 use std::{env, process::Command, time::Duration};
 
+use axum::{Router, routing::get};
 use ratelimit_runtime::{Clock, Key, Limit, Policy};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::{
     process::{Process, eventually},
     redis::{Redis, Replica, builder, patient},
-    support::{Client, MINUTE, SECOND, per_minute},
+    support::{Client, MINUTE, SECOND, ok, per_minute},
 };
 
 #[tokio::test(flavor = "multi_thread")]
@@ -142,6 +143,25 @@ async fn a_refused_clients_flood_barely_reaches_the_server_and_a_crowd_shares_it
     let crowd = (0..1000).map(|client| replica.app.get("/").from(&format!("2001:db8:{client}::1")).status());
     assert!(futures_util::future::join_all(crowd).await.iter().all(|status| *status == 200));
     assert!(redis.script_calls() - flood_calls < 100);
+}
+
+#[tokio::test]
+async fn nor_does_a_flood_reach_it_on_a_route_with_a_policy_of_its_own() {
+    for own in [1, 9] {
+        let redis = Redis::start(&[]);
+        let limiter = builder(patient(&redis.url()).await)
+            .global(per_minute(1))
+            .policy("p", per_minute(own))
+            .build()
+            .unwrap();
+        let app = Router::new()
+            .route("/", get(ok))
+            .route_layer(limiter.policy_layer("p").unwrap())
+            .layer(limiter.layer());
+        let start = Instant::now();
+        assert_eq!(app.get("/").passes_of(1000).await, 1);
+        assert!(u128::from(redis.script_calls()) <= 6 + 3 * (start.elapsed().as_millis() / 100));
+    }
 }
 
 #[tokio::test]

@@ -95,6 +95,22 @@ async fn a_fallback_of_another_kind_never_shares_a_counter() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn in_a_plan_extensions_of_two_types_are_two_keys() {
+    #[derive(Clone)]
+    struct Team(&'static str);
+
+    let (_, app) = serve(Policy::plan(|request| {
+        let is_team = request.extensions.get::<Team>().is_some();
+        Limit::fixed_window(1, MINUTE).per(if is_team {
+            Key::extension(|team: &Team| team.0)
+        } else {
+            user()
+        })
+    }));
+    assert_keys([vec![app.get("/").with(User("7"))], vec![app.get("/").with(Team("7"))]]).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn everyone_is_one_key_and_needs_no_address() {
     let (_, app) = serve(Limit::fixed_window(1, MINUTE).for_everyone());
     assert_keys([vec![app.get("/").without_peer(), app.get("/").from("2001:db8::1")]]).await;

@@ -128,14 +128,14 @@ async fn requests_that_middleware_answers_before_an_exempt_handler_are_limited()
 async fn an_exempt_group_does_not_exempt_404s_even_if_added_with_layer() {
     for wrongly in [false, true] {
         let limiter = limiter();
-        let group = Router::new().route("/free", get(ok)).nest_service("/nested", get(ok));
+        let group = Router::new().route("/free", get(ok)).nest_service("/nested", get(slow));
         let group = if wrongly {
             group.layer(limiter.exempt_layer())
         } else {
             group.route_layer(limiter.exempt_layer())
         };
         let app = Router::new().merge(group).layer(limiter.layer());
-        assert_eq!(app.get("/nested/file").passes_of(9).await, 9);
+        assert_eq!(app.get("/nested/file").at_once(9).await, [200; 9]);
         assert_eq!(app.get("/missing").times(5).await, [404, 404, 404, 429, 429]);
         assert_eq!(app.get("/free").passes_of(9).await, 9);
     }

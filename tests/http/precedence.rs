@@ -210,3 +210,22 @@ async fn a_wait_covers_both_the_global_limit_and_the_policy() {
     pass_seconds(60).await;
     assert_eq!(app.get("/").status().await, 200);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_global_refusal_neither_runs_a_policys_closures_nor_guesses_its_key() {
+    let hourly =
+        Limit::fixed_window(1, 60 * MINUTE).per(Key::extension(|user: &User| user.0.clone()).or(Key::ip()));
+    let weighted = per_minute(99).cost(|request| request.extensions.get::<User>().unwrap().0.len() as u64);
+    let limiter = policies()
+        .global(Limit::fixed_window(2, SECOND).per_ip())
+        .policy("hourly", hourly)
+        .policy("weighted", weighted);
+    let limiter = limiter.build().unwrap();
+    let under = |name| get(ok).route_layer(limiter.policy_layer(name).unwrap());
+    let signed_in = Router::new().route("/hourly", under("hourly")).route("/weighted", under("weighted"));
+    let app =
+        signed_in.layer(from_fn(authenticate)).route("/anonymous", under("hourly")).layer(limiter.layer());
+    assert_eq!(app.get("/anonymous").times(2).await, [200, 429]);
+    assert_eq!(app.get("/hourly?ada").await.retry_after(), Some(1));
+    assert_eq!(app.get("/weighted?ada").await.retry_after(), Some(1));
+}

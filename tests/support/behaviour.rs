@@ -234,6 +234,22 @@ async fn a_client_that_leaves_frees_its_place_and_its_other_permits() {
 }
 
 #[tokio::test]
+async fn a_client_in_its_own_queue_holds_nothing_that_is_everyones() {
+    let app = app(Limit::concurrency(1).queue(9).per_ip().and(Limit::concurrency(2).for_everyone())).await;
+    let _running = app.get("/stream").start().await;
+    let _waiters = tokio::task::JoinSet::from_iter([0; 3].map(|_| app.get("/").status()));
+    sleep(MOMENT).await;
+    assert_eq!(app.get("/").from("203.0.113.2").status().await, 200);
+}
+
+#[tokio::test]
+async fn a_refund_serves_a_waiter() {
+    let app = app(Limit::fixed_window(1, 50 * SECOND).queue(1).per_ip().count_if(|_| false)).await;
+    let both = tokio::time::timeout(5 * SECOND, app.get("/status/200").at_once(2));
+    assert_eq!(both.await.unwrap(), [200, 200]);
+}
+
+#[tokio::test]
 async fn a_waiter_gives_up_after_the_longest_wait() {
     let app = app(Limit::concurrency(1).queue(1).max_wait(2 * MOMENT).per_ip()).await;
     let _running = app.get("/stream").start().await;

@@ -111,7 +111,7 @@ where
                 // A nested service, or a fallback that `Router::layer` wrapped by mistake. They
                 // look alike until the response, and the second must not exempt every 404.
                 None => prepaid::lifted(request.extensions(), Lifts::Everything)
-                    .for_each(|deposit| deposit.with(|admission| admission.count_only_if(is_not_found))),
+                    .for_each(|deposit| deposit.with(|admission| admission.refund_unless(is_not_found))),
             }
             return Gated::open(self.inner.call(request));
         };

@@ -26,6 +26,7 @@ pub(super) struct Hold {
     pub announcement: Option<Announcement>,
     pub count_if: Option<CountIf>,
     pub refund: Option<Refund>,
+    pub is_refunded: bool,
     pub permit: Option<HeldPermit>,
 }
 
@@ -41,14 +42,20 @@ impl Admission {
 
     /// Gives everything back.
     pub fn refund(self) {
-        self.holds.into_iter().filter_map(|hold| hold.refund).for_each(Refund::pay);
+        self.holds
+            .into_iter()
+            .filter(|hold| !hold.is_refunded)
+            .filter_map(|hold| hold.refund)
+            .for_each(|refund| refund.pay());
     }
 
-    /// Releases the concurrency permits, and lets the response decide whether the rest counts.
-    pub fn count_only_if(&mut self, counts: fn(&Response) -> bool) {
-        for hold in &mut self.holds {
+    /// Gives everything back now, and spends it again if the response turns out to count.
+    pub fn refund_unless(&mut self, counts: fn(&Response) -> bool) {
+        for hold in self.holds.iter_mut().filter(|hold| !hold.is_refunded) {
+            hold.refund.as_ref().inspect(|refund| refund.pay());
             hold.permit = None;
             hold.count_if = Some(Arc::new(counts));
+            hold.is_refunded = true;
         }
     }
 
@@ -62,9 +69,11 @@ impl Admission {
 impl Hold {
     fn conclude(&mut self, response: &Response) -> Option<Announcement> {
         let mut announcement = self.announcement.take();
-        if self.count_if.as_ref().is_some_and(|counts| !counts(response))
-            && let Some(refund) = self.refund.take()
-        {
+        let counts = self.count_if.as_ref().is_none_or(|counts| counts(response));
+        let Some(refund) = self.refund.take() else { return announcement };
+        if counts && self.is_refunded {
+            refund.reverse();
+        } else if !counts && !self.is_refunded {
             refund.pay();
             if let Some(Announcement { quota, .. }) = &mut announcement {
                 quota.remaining = (quota.remaining + self.permits).min(quota.limit);

@@ -34,11 +34,11 @@ pub(super) struct Bill<'a> {
 pub(super) struct Item<'a> {
     pub policy: &'a ActivePolicy,
     pub options: Cow<'a, Options>,
-    pub lacks_key: Option<Lack>,
+    lacks_key: Option<Lack>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Lack {
+enum Lack {
     ForGood,
     /// Middleware further in may supply it.
     SoFar,
@@ -124,6 +124,9 @@ impl<'a> Bill<'a> {
     #[inline]
     fn add(&mut self, line: Line<'a, '_>, subject: &mut Subject<'_>) -> Result<(), Rejection> {
         let Line { policy, terms, key, options, counters, cost } = line;
+        if matches!(self.purpose, Purpose::Foresee) && key.may_come_later() {
+            return Ok(());
+        }
         let partitioner = &self.settings.partitioner;
         let located = partitioner.locate(key, subject);
         let mut claim = Claim {
@@ -154,6 +157,7 @@ impl<'a> Bill<'a> {
                     claim.ask.permits = self.weigh(cost, &options, subject);
                 }
             }
+            (Purpose::Foresee, None) => return Ok(()),
             (_, None) => {
                 let rejection = misconfigured(policy, format_args!("{NO_ADDRESS}"));
                 return if options.report_only { Ok(()) } else { Err(rejection) };
@@ -174,7 +178,9 @@ impl<'a> Bill<'a> {
     fn weigh(&self, declared: u64, options: &Options, subject: &Subject<'_>) -> u64 {
         match (self.purpose, &options.cost, subject.request.as_deref()) {
             (Purpose::ByHand { cost }, ..) => cost,
-            (_, Some(computed), Some(request)) => computed(request).saturating_mul(declared).max(declared),
+            (Purpose::Enforce, Some(computed), Some(request)) => {
+                computed(request).saturating_mul(declared).max(declared)
+            }
             _ => declared,
         }
         .max(1)

@@ -4,9 +4,9 @@ use axum::extract::MatchedPath;
 
 use super::{
     admission::{Admission, HeldPermit, Hold},
-    bill::{Bill, Lack},
+    bill::Bill,
     observer::{Event, Outcome},
-    order::{Order, Purpose},
+    order::{Order, Purpose, Target},
     partition::Subject,
     rejection::{Announcement, Rejection},
     settings::{ActivePolicy, Settings},
@@ -96,17 +96,15 @@ impl<'a> Check<'a> {
 
     /// The claims of [`Order::also`], as far as they can be known here.
     fn claims_of_a_retry(&mut self) -> Vec<Claim<'a>> {
-        let mut bill = Bill::new(self.settings, Purpose::Enforce);
-        let known =
-            self.order.also.as_ref().filter(|also| also.policies(self.settings).all(|policy| policy.is_ok()));
-        match known {
-            Some(also)
-                if self.subject.client.is_some() && bill.add_limits(also, &mut self.subject).is_ok() =>
-            {
-                let is_certain = |claim: &&Claim<'_>| bill.items[claim.id].lacks_key != Some(Lack::SoFar);
-                bill.claims.iter().filter(is_certain).copied().collect()
-            }
-            _ => Vec::new(),
+        let Some(also) = &self.order.also else { return Vec::new() };
+        // The global limit has been passed already, and the others lie ahead.
+        let purpose = if matches!(also, Target::Global) { Purpose::Enforce } else { Purpose::Foresee };
+        let mut bill = Bill::new(self.settings, purpose);
+        let is_known = also.policies(self.settings).all(|policy| policy.is_ok());
+        if is_known && bill.add_limits(also, &mut self.subject).is_ok() {
+            bill.claims.into_vec()
+        } else {
+            Vec::new()
         }
     }
 
@@ -124,6 +122,7 @@ impl<'a> Check<'a> {
             let quota = taken.quota.filter(|_| enforcing && !item.options.report_only);
             admission.holds.push(Hold {
                 permits: claim.ask.permits,
+                is_refunded: false,
                 announcement: self.announce(item.policy, claim, quota),
                 count_if: item.options.count_if.clone(),
                 refund: refundable.then(|| self.settings.store.refund_for(claim, &taken)).flatten(),

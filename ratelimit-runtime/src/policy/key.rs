@@ -1,4 +1,5 @@
 use std::{
+    any::type_name,
     borrow::Cow,
     fmt::{self, Display, Write},
     sync::Arc,
@@ -75,7 +76,9 @@ impl Key {
         T: Send + Sync + 'static,
         V: Display,
     {
-        Self::computed("extension", move |request| request.extensions.get().map(&part))
+        // Without its path, which may be spelt otherwise by another compiler.
+        let name = type_name::<T>().rsplit("::").next().unwrap_or_default().trim_end_matches('>');
+        Self::computed(format!("extension:{name}"), move |request| request.extensions.get().map(&part))
     }
 
     /// A path parameter, decoded: `"id"` in the route `/users/{id}`.
@@ -89,12 +92,14 @@ impl Key {
     }
 
     /// Whatever a closure makes of the request.
+    ///
+    /// All closures are one kind of key, so in a plan's branches use [`value`](Self::value) instead.
     pub fn from_fn<V: Display>(key: impl Fn(&Parts) -> Option<V> + Send + Sync + 'static) -> Self {
         Self::computed("closure", key)
     }
 
     fn computed<V: Display>(
-        kind: &'static str,
+        kind: impl Into<Cow<'static, str>>,
         key: impl Fn(&Parts) -> Option<V> + Send + Sync + 'static,
     ) -> Self {
         let reader = move |request: &Parts, out: &mut dyn Write| write!(out, "{}", key(request)?).ok();

@@ -25,6 +25,8 @@ pub(crate) enum Purpose {
     Prepay {
         salt: [u64; 2],
     },
+    /// Only to learn the wait. Middleware has yet to run, so no closure of the user's may be called.
+    Foresee,
     ByHand {
         cost: u64,
     },

@@ -23,6 +23,7 @@ impl Standing<'_> {
 /// A key's usage as it will be when its last waiter is served.
 #[derive(Debug)]
 pub(super) struct Forecast {
+    pub rule: Rule,
     usage: Usage,
     at: Micros,
     pub surprises: usize,
@@ -33,7 +34,7 @@ impl Forecast {
     const HORIZON: Micros = 1 << 56;
 
     pub fn new(key: Standing<'_>, waiters: impl Iterator<Item = u64>) -> Self {
-        let mut forecast = Self { usage: key.usage.clone(), at: key.now, surprises: 0 };
+        let mut forecast = Self { rule: *key.rule, usage: key.usage.clone(), at: key.now, surprises: 0 };
         waiters.for_each(|permits| forecast.serve(key.rule, permits));
         forecast
     }

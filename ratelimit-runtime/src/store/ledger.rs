@@ -47,16 +47,18 @@ impl Store {
 
     /// Takes every claim or none, even if dropped halfway, and sorts them to match the grants.
     ///
-    /// What all clients have in common is taken after a client's own, and the claim that may
-    /// queue last, so that a client on its way to being refused holds up nobody else.
+    /// What all clients have in common is taken after a client's own, and the claim that may queue
+    /// as late as that allows, so that a client who waits or is refused holds up nobody else.
     pub async fn take(
         &self,
         claims: &mut [Claim<'_>],
         progress: &mut impl Progress,
     ) -> Result<Grants, Denial> {
+        let has_own_queue = claims.iter().any(|claim| claim.queue.is_some() && !claim.common);
         claims.sort_unstable_by_key(|claim| {
             let shared = self.shared_for(claim).is_some();
-            (claim.queue.is_some(), claim.common && !shared, shared, claim.common, claim.key, claim.id)
+            let stage = (claim.common && has_own_queue, claim.queue.is_some());
+            (stage, claim.common && !shared, shared, claim.common, claim.key, claim.id)
         });
         let mut so_far = PartTaken { store: self, claims, grants: Grants::new() };
         for step in self.steps(claims) {
@@ -104,8 +106,9 @@ impl Store {
 
     async fn take_step(&self, step: &[Claim<'_>], progress: &mut impl Progress) -> Result<Grants, Denial> {
         let first = &step[0];
+        let mut queue = first.queue;
         if let Some(shared) = self.shared_for(first) {
-            let outcome = match &first.queue {
+            let outcome = match &mut queue {
                 Some(queue) => shared.wait(first, queue, || progress.queued(first)).await,
                 None => shared.decide(step, Mode::Spend).await,
             };
@@ -122,7 +125,7 @@ impl Store {
                 OnOutage::Refuse => return without_store(|| Decision::refused(UNAVAILABLE, None)),
             }
         }
-        let Some(queue) = &first.queue else {
+        let Some(queue) = &queue else {
             return take_in_memory(step);
         };
         let decision = first.counter.wait(first.key, &first.ask, queue, || progress.queued(first)).await;
@@ -171,8 +174,13 @@ pub(crate) struct Refund {
 }
 
 impl Refund {
-    pub fn pay(self) {
-        match self.shared {
+    /// Spends again, in memory, what was refunded too soon.
+    pub fn reverse(&self) {
+        let _ = self.counter.spend(self.key, &self.ask.rule, self.ask.permits);
+    }
+
+    pub fn pay(&self) {
+        match &self.shared {
             Some(shared) => shared.refund(&self.counter, self.key, &self.ask, self.receipt),
             None => self.counter.refund(self.key, &self.ask, self.receipt),
         }
@@ -189,6 +197,8 @@ struct PartTaken<'a> {
 impl Drop for PartTaken<'_> {
     fn drop(&mut self) {
         let grants = self.claims.iter().zip(&self.grants);
-        grants.filter_map(|(claim, taken)| self.store.refund_for(claim, taken)).for_each(Refund::pay);
+        grants
+            .filter_map(|(claim, taken)| self.store.refund_for(claim, taken))
+            .for_each(|refund| refund.pay());
     }
 }

@@ -173,6 +173,7 @@ impl Queue {
         if self.waiters.is_empty() || !key.rule.is_timed() {
             return key.wait(permits);
         }
+        self.forecast.take_if(|forecast| forecast.rule != *key.rule);
         let waiters = self.waiters.values().map(|waiter| waiter.permits);
         let forecast = self.forecast.get_or_insert_with(|| match self.order {
             QueueOrder::OldestFirst => Forecast::new(key, waiters),

@@ -6,9 +6,13 @@ use std::{
         Arc,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
-use tokio::sync::{mpsc::UnboundedSender, oneshot};
+use tokio::{
+    sync::{mpsc::UnboundedSender, oneshot},
+    time::timeout,
+};
 
 use super::job::{Action, FORMAT, Job, JobEntry, Message};
 use crate::store::shared::{Backend, Entry, Operation, Outage, Pending};
@@ -18,6 +22,8 @@ pub(super) struct RedisBackend {
     pub worker: UnboundedSender<Message>,
     /// The breaker. While it is `false`, no request waits for Redis.
     pub available: Arc<AtomicBool>,
+    /// The worker keeps the deadline. This is for when its runtime does not run it.
+    pub backstop: Duration,
     pub prefix: String,
     pub is_cluster: bool,
     pub leases_issued: AtomicUsize,
@@ -49,6 +55,7 @@ impl Backend for RedisBackend {
             entries: entries.iter().map(|entry| self.entry(entry)).collect(),
             reply: Some(reply),
         }));
-        Box::pin(async { answer.await.map_err(|_| Outage) })
+        let backstop = self.backstop;
+        Box::pin(async move { timeout(backstop, answer).await.ok().and_then(Result::ok).ok_or(Outage) })
     }
 }

@@ -128,6 +128,7 @@ impl RedisStore {
         let backend = RedisBackend {
             worker: sender,
             available: Arc::new(AtomicBool::new(self.connection.is_ok())),
+            backstop: self.deadline + Duration::from_secs(2),
             prefix: self.prefix.clone(),
             is_cluster: self.deployment.is_cluster(),
             leases_issued: AtomicUsize::new(0),

@@ -182,14 +182,20 @@ impl Worker {
         let (prefix, suspect) = (self.prefix.clone(), self.suspect.clone());
         let mut reconnect = pin!(async {
             sleep(first_pause).await;
+            let mut logged = None;
             loop {
-                if let Ok(connection) = deployment.connect().await
-                    && call(connection.clone(), vec![Job::probe(&prefix, &suspect)], terms, deadline)
-                        .await
-                        .1
-                        .is_ok()
-                {
-                    return connection;
+                let attempt = async {
+                    let connection = deployment.connect().await?;
+                    call(connection.clone(), vec![Job::probe(&prefix, &suspect)], terms, deadline).await.1?;
+                    Ok::<_, Failure>(connection)
+                };
+                match attempt.await.map_err(|failure| failure.mistake()) {
+                    Ok(connection) => return connection,
+                    Err(Some(mistake)) if logged.as_ref() != Some(&mistake) => {
+                        tracing::error!(target: "ratelimit", "Redis answers, and cannot be used: {mistake}");
+                        logged = Some(mistake);
+                    }
+                    Err(_) => {}
                 }
                 sleep(RECONNECT_PAUSE).await;
             }
@@ -200,6 +206,15 @@ impl Worker {
                 message = self.inbox.recv() => drop(self.accept(message.ok_or(Closed)?)),
                 connection = &mut reconnect => return Ok(connection),
             }
+        }
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        if self.address.strong_count() > 0 {
+            self.set_available(false);
+            tracing::info!(target: "ratelimit", "the runtime that connected to Redis has shut down: limits are no longer shared");
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::{
     store::{
         Clock,
         claim::{Claim, Denial},
-        counter::Partition,
+        counter::{Counter, Partition},
         lock::Lock,
     },
 };
@@ -23,7 +23,8 @@ struct Memory {
     /// Of all the claims together, since the wait covers them all.
     fingerprint: u64,
     at: Micros,
-    denial: Denial,
+    /// `Ok` for a check that passed, which a refusal by another limit repeats just as often.
+    outcome: Result<(), Denial>,
 }
 
 /// A fixed number of slots, chosen by the key that was refused. A newer refusal overwrites.
@@ -39,8 +40,8 @@ impl Refusals {
     }
 
     #[expect(clippy::cast_possible_truncation, reason = "any bits of the hash will do")]
-    fn slot(&self, key: Partition) -> &Lock<Option<Memory>> {
-        &self.slots[self.hasher.hash_one(key) as usize % SLOTS]
+    fn slot(&self, counter: &Counter, key: Partition) -> &Lock<Option<Memory>> {
+        &self.slots[self.hasher.hash_one((&counter.name, key)) as usize % SLOTS]
     }
 
     fn fingerprint(&self, claims: &[Claim<'_>]) -> u64 {
@@ -51,25 +52,31 @@ impl Refusals {
         hasher.finish()
     }
 
-    /// Keeps a refusal that only time can lift.
-    pub fn remember(&self, claims: &[Claim<'_>], denial: Denial) {
-        if let Some(refused) = claims.iter().find(|claim| claim.id == denial.id)
-            && denial.refusal.retry_after().is_some()
-        {
-            *self.slot(refused.key).lock() =
-                Some(Memory { fingerprint: self.fingerprint(claims), at: self.clock.now(), denial });
+    /// A refusal is kept only if it is time that will lift it.
+    pub fn remember(&self, claims: &[Claim<'_>], outcome: Result<(), Denial>) {
+        let deciding = match outcome {
+            Ok(()) => claims.first(),
+            Err(denial) => {
+                denial.refusal.retry_after().and(claims.iter().find(|claim| claim.id == denial.id))
+            }
+        };
+        if let Some(claim) = deciding {
+            let memory = Memory { fingerprint: self.fingerprint(claims), at: self.clock.now(), outcome };
+            *self.slot(claim.counter, claim.key).lock() = Some(memory);
         }
     }
 
-    pub fn recall(&self, claims: &[Claim<'_>]) -> Option<Denial> {
-        let mut memories = claims.iter().filter_map(|claim| *self.slot(claim.key).lock());
+    pub fn recall(&self, claims: &[Claim<'_>]) -> Option<Result<(), Denial>> {
+        let mut memories = claims.iter().filter_map(|claim| *self.slot(claim.counter, claim.key).lock());
         let memory = memories.find(|memory| memory.fingerprint == self.fingerprint(claims))?;
-        let age = self.clock.now().saturating_sub(memory.at);
-        let refusal = memory.denial.refusal.after(age).filter(|_| age < REMEMBER_FOR)?;
-        Some(Denial { refusal, ..memory.denial })
+        let age = Some(self.clock.now().saturating_sub(memory.at)).filter(|age| *age < REMEMBER_FOR)?;
+        Some(match memory.outcome {
+            Ok(()) => Ok(()),
+            Err(denial) => Err(Denial { refusal: denial.refusal.after(age)?, ..denial }),
+        })
     }
 
-    pub fn forget(&self, key: Partition) {
-        *self.slot(key).lock() = None;
+    pub fn forget(&self, counter: &Counter, key: Partition) {
+        *self.slot(counter, key).lock() = None;
     }
 }

@@ -17,9 +17,10 @@ use crate::{
     },
 };
 
-/// How often the first waiter for a concurrency limit asks again: another process's release
-/// sends no word.
+/// How often the first waiter asks again, since another process's release sends no word...
 const CONCURRENCY_RETRY: Micros = 20_000;
+/// ...and nor does a refund or a reset.
+const TIMED_RETRY: Micros = 100_000;
 
 /// What a replica does with requests while it cannot use Redis.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -67,12 +68,15 @@ impl Shared {
 
     /// Answers for all the claims in one step. A check that passes grants nothing.
     pub async fn decide(&self, claims: &[Claim<'_>], mode: Mode) -> Result<Outcome, Outage> {
-        if let Some(denial) = self.refusals.recall(claims) {
-            return Ok(Err(denial));
+        match self.refusals.recall(claims) {
+            Some(Err(denial)) => return Ok(Err(denial)),
+            Some(Ok(())) if mode == Mode::Check => return Ok(Ok(Grants::new())),
+            _ => {}
         }
         let operation = if mode == Mode::Spend { Operation::Spend } else { Operation::Read };
         let reply = self.run(operation, claims).await?;
         if reply.spent {
+            claims.iter().for_each(|claim| self.refusals.forget(claim.counter, claim.key));
             return Ok(granted(claims, reply));
         }
         let denials = claims.iter().zip(&reply.readings).filter_map(|(claim, reading)| {
@@ -82,20 +86,24 @@ impl Shared {
         });
         match denials.reduce(Denial::longer) {
             Some(denial) => {
-                self.refusals.remember(claims, denial);
+                self.refusals.remember(claims, Err(denial));
                 Ok(Err(denial))
             }
-            None if mode == Mode::Check => Ok(Ok(Grants::new())),
+            None if mode == Mode::Check => {
+                self.refusals.remember(claims, Ok(()));
+                Ok(Ok(Grants::new()))
+            }
             // The backend refused what fits, so its answers cannot be relied on.
             None => Err(Outage),
         }
     }
 
-    /// Spends permits, and waits for them in this process's queue if they are not there.
+    /// Spends permits, and waits for them in this process's queue if they are not there. After an
+    /// outage, `queue.max_wait` is what is left of it.
     pub async fn wait(
         &self,
         claim: &Claim<'_>,
-        queue: &QueueRule,
+        queue: &mut QueueRule,
         on_queued: impl FnOnce(),
     ) -> Result<Outcome, Outage> {
         let claims = std::slice::from_ref(claim);
@@ -121,14 +129,18 @@ impl Shared {
         on_queued();
         loop {
             let due_in = only_standing(claim, &reply)?.wait(permits);
-            let turn = place.turn(due_in.unwrap_or(CONCURRENCY_RETRY)).await;
+            let turn = place.turn(due_in.map_or(CONCURRENCY_RETRY, |due_in| due_in.min(TIMED_RETRY))).await;
             if let Turn::Refused(reason) = turn {
                 drop(place);
+                queue.max_wait = 0;
                 let reply = self.run(Operation::Read, claims).await?;
                 let key = only_standing(claim, &reply)?;
                 return Ok(Err(denial(claim, key, reason, self.lines.wait_behind_all(claim, key))));
             }
-            reply = self.run(Operation::Spend, claims).await?;
+            reply = self
+                .run(Operation::Spend, claims)
+                .await
+                .inspect_err(|Outage| queue.max_wait = place.time_left())?;
             if reply.spent {
                 return Ok(granted(claims, reply));
             }
@@ -136,7 +148,7 @@ impl Shared {
     }
 
     pub fn refund(&self, counter: &Counter, key: Partition, ask: &Ask, receipt: Receipt) {
-        self.refusals.forget(key);
+        self.refusals.forget(counter, key);
         drop(self.backend.start(Operation::Refund(receipt), &[entry(counter, key, ask)]));
     }
 
@@ -147,7 +159,7 @@ impl Shared {
 
     pub async fn reset(&self, claim: &Claim<'_>) -> Result<(), Outage> {
         self.run(Operation::Reset, std::slice::from_ref(claim)).await?;
-        self.refusals.forget(claim.key);
+        self.refusals.forget(claim.counter, claim.key);
         Ok(())
     }
 }
