@@ -25,8 +25,12 @@ const HEADERS: [(&str, &str); 3] = [
 
 static APPS: LazyLock<[Router; 3]> = LazyLock::new(|| {
     HEADERS.map(|(header, _)| {
-        let limiter = RateLimiter::builder().proxy(Proxy::trusted(header, ["10.0.0.0/8", "fd00::/8"])).build().unwrap();
-        Router::new().fallback(async |client: ClientIp| Extension(client)).layer(limiter.layer()).with_state(())
+        let limiter =
+            RateLimiter::builder().proxy(Proxy::trusted(header, ["10.0.0.0/8", "fd00::/8"])).build().unwrap();
+        Router::new()
+            .fallback(async |client: ClientIp| Extension(client))
+            .layer(limiter.layer())
+            .with_state(())
     })
 });
 
