@@ -131,6 +131,33 @@ fn idle_keys_go_away_in_a_program_with_no_runtime() {
 }
 
 #[test]
+fn an_ordinary_key_takes_one_word_beside_itself() {
+    for limit in timed(60_000) {
+        let runtime = paused();
+        let _clock = runtime.enter();
+        let limiter = KeyedLimiter::with_clock(limit, Clock::tokio()).unwrap();
+        runtime.block_on(tokio::time::advance(MINUTE * 60 * 24 * 600));
+        let used = measure(|| assert!((0..200_000_u64).all(|key| limiter.try_acquire(&(key / 2)).is_ok())));
+        assert!(used.bytes_current < 100_000 * 25, "{limit}: {used:?}");
+    }
+}
+
+#[test]
+fn a_sliding_window_grows_with_its_segments_and_not_its_requests() {
+    let runtime = paused();
+    let _clock = runtime.enter();
+    let limiter = KeyedLimiter::with_clock(Limit::sliding_window(10_000, MINUTE), Clock::tokio()).unwrap();
+    let requests = async |count| {
+        for _ in 0..count {
+            limiter.try_acquire(&0).unwrap();
+            tokio::time::advance(SECOND / 10).await;
+        }
+    };
+    runtime.block_on(requests(101));
+    assert_eq!(measure(|| runtime.block_on(requests(2000))).bytes_current, 0);
+}
+
+#[test]
 fn a_known_key_allocates_nothing() {
     let runtime = paused();
     let _clock = runtime.enter();

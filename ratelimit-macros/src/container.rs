@@ -74,12 +74,12 @@ fn hand_to_module(declaration: &Declaration, module: &mut ItemMod) -> Result<boo
     for item in items {
         match item {
             Item::Fn(function) => {
-                members.push(Member {
-                    attrs: &mut function.attrs,
-                    vis: &function.vis,
-                    sig: &function.sig,
-                    block: &mut function.block,
-                });
+                members.push(Member::new(
+                    &mut function.attrs,
+                    &function.vis,
+                    &function.sig,
+                    &mut function.block,
+                ));
                 continue;
             }
             Item::Mod(inner) if is_for_tests(&inner.attrs) => continue,
@@ -131,12 +131,12 @@ fn hand_to_impl(declaration: &Declaration, block: &mut ItemImpl) -> Result<bool>
     for item in &mut block.items {
         match item {
             ImplItem::Fn(function) => {
-                members.push(Member {
-                    attrs: &mut function.attrs,
-                    vis: &function.vis,
-                    sig: &function.sig,
-                    block: &mut function.block,
-                });
+                members.push(Member::new(
+                    &mut function.attrs,
+                    &function.vis,
+                    &function.sig,
+                    &mut function.block,
+                ));
             }
             ImplItem::Macro(call) => refuse_macro(&call.mac)?,
             _ => {}
@@ -168,6 +168,17 @@ struct Member<'a> {
     vis: &'a Visibility,
     sig: &'a Signature,
     block: &'a mut Block,
+}
+
+impl<'a> Member<'a> {
+    fn new(
+        attrs: &'a mut Vec<Attribute>,
+        vis: &'a Visibility,
+        sig: &'a Signature,
+        block: &'a mut Block,
+    ) -> Self {
+        Self { attrs, vis, sig, block }
+    }
 }
 
 /// Makes an endpoint of every member that could be routed. The members' calls to each other keep

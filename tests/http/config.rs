@@ -216,7 +216,8 @@ async fn a_reload_that_is_invalid_or_drops_what_is_in_use_changes_nothing() {
         (FULL.replace("limit = 60", "limit = 0").replace("limit = 1\n", "limit = 9\n"), "`limit` is 0"),
         (FULL.replace("policies.login", "policies.signin"), r#"uses the policy "login""#),
         (FULL.replace("policies.spare", "policies.other"), r#"a group or a handle uses the policy "spare""#),
-        (without_global, "the new config drops it"),
+        (without_global, r#""global": the new config drops it"#),
+        (FULL[FULL.find("[global]").unwrap()..].into(), "`proxy`: the new config drops it"),
     ];
     for (text, expected) in cases {
         let error = limiter.reload(config(&text)).unwrap_err().to_string();

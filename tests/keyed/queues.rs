@@ -1,6 +1,6 @@
 use std::{future::poll_fn, pin::pin, time::Duration};
 
-use futures_util::{future::join_all, poll};
+use futures_util::{FutureExt, future::join_all, poll};
 use ratelimit_runtime::{Limit, QueueOrder, Reason};
 use tokio::time::{Instant, advance, sleep, timeout};
 
@@ -145,4 +145,28 @@ async fn the_wait_behind_a_queue_is_true() {
             "{context}: told {wait:?} for {actual:?}"
         );
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reset_shortens_the_wait_behind_a_long_queue_and_the_key_goes_when_all_have_left() {
+    let limiter = limiter(Limit::fixed_window(10, 10 * SECOND).queue(99).max_wait(YEAR));
+    limiter.try_acquire_many(&0, 10).unwrap();
+    let mut waiters: Vec<_> = (0..69).map(|_| Box::pin(limiter.acquire(&0))).collect();
+    assert!(waiters.iter_mut().all(|waiter| waiter.now_or_never().is_none()));
+    let wait = || limiter.try_acquire(&0).unwrap_err().retry_after();
+    assert_eq!(wait(), Some(70 * SECOND));
+    limiter.reset(&0);
+    assert_eq!(wait(), Some(60 * SECOND));
+    drop(waiters);
+    sleep(20 * SECOND).await;
+    assert_eq!(limiter.tracked_keys(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_concurrency_queue_has_no_wait_to_tell() {
+    let limiter = limiter(Limit::concurrency(1).queue(1));
+    let (_held, mut waiter) = (limiter.try_acquire(&0), pin!(limiter.acquire(&0)));
+    assert!(poll!(&mut waiter).is_pending());
+    let refusal = limiter.acquire(&0).await.unwrap_err();
+    assert_eq!((refusal.reason(), refusal.retry_after()), (Reason::QueueFull, None));
 }

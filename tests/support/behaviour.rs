@@ -164,6 +164,23 @@ async fn a_key_can_be_spent_refunded_looked_at_and_reset_by_hand() {
 }
 
 #[tokio::test]
+async fn a_refund_returns_its_own_permits_once_and_only_while_they_are_out() {
+    for limit in timed(3, 2 * SECOND) {
+        let handle = serve(builder().await, limit.per(Key::manual())).0.handle("p").unwrap();
+        let remaining = async || handle.peek("").await.unwrap().unwrap().remaining;
+        let (forgotten, early) = (handle.acquire("").await.unwrap(), handle.acquire("").await.unwrap());
+        sleep(4 * MOMENT).await;
+        handle.acquire("").await.unwrap();
+        early.refund();
+        assert_eq!(remaining().await, 1, "{limit}");
+        sleep(2 * SECOND).await;
+        handle.acquire_many("", 3).await.unwrap();
+        forgotten.refund();
+        assert_eq!(remaining().await, 0, "{limit}");
+    }
+}
+
+#[tokio::test]
 async fn quota_headers_count_down_the_tightest_limit() {
     let policy =
         Limit::token_bucket(100, 60 * MINUTE).per_ip().and(Limit::sliding_window(2, MINUTE).per_ip());

@@ -72,8 +72,8 @@ pub(super) fn watch_for_proxy(
     let warned = &limiter.0.warned_of_proxy;
     if settings.forwarding.is_none()
         && !warned.load(Relaxed)
-        && let Some(header) = headers.keys().find(|name| FORWARDING_HEADERS.contains(name))
         && let Some(peer) = peer(extensions).map(Address::ip).filter(is_private)
+        && let Some(header) = headers.keys().find(|name| FORWARDING_HEADERS.contains(name))
         && !warned.swap(true, Relaxed)
     {
         tracing::warn!(

@@ -26,6 +26,11 @@ impl IntoResponse for Rejection {
     }
 }
 
+#[cfg(feature = "aide")]
+impl aide::OperationOutput for Rejection {
+    type Inner = Self;
+}
+
 /// An RFC 9457 problem document. Nothing in it comes from the request, or needs escaping.
 fn document(status: StatusCode, reason: Reason) -> Body {
     if (status, reason) == (StatusCode::TOO_MANY_REQUESTS, Reason::LimitReached) {

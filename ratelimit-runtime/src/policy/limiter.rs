@@ -54,7 +54,8 @@ impl RateLimiter {
     /// proportion to the keys in memory of the limits that change.
     ///
     /// # Errors
-    /// If the config is invalid, or drops the global limit or a name in use. Nothing changes then.
+    /// If the config is invalid, or drops the global limit, the proxy or a name in use, as a file
+    /// that is half saved would. Nothing changes then.
     pub fn reload(&self, config: Config) -> Result<(), BuildError> {
         let names_held = self.names_held();
         let previous = self.settings();
@@ -64,6 +65,10 @@ impl RateLimiter {
         if previous.has_global() && !settings.has_global() {
             let fault = "the new config drops it; to lift it on purpose, write `unlimited = true`";
             problems.push(Problem::policy(GLOBAL, fault));
+        }
+        if previous.forwarding.is_some() && settings.forwarding.is_none() {
+            let fault = "the new config drops it; to trust no proxy on purpose, write `trusted = []`";
+            problems.push(Problem::setting("proxy", fault));
         }
         BuildError::unless_empty(problems)?;
         self.0.settings.store(settings.clone());
