@@ -132,11 +132,11 @@ fn idle_keys_go_away_in_a_program_with_no_runtime() {
 
 #[test]
 fn an_ordinary_key_takes_one_word_beside_itself() {
-    for limit in timed(60_000) {
+    for limit in timed(6_000_000) {
         let runtime = paused();
         let _clock = runtime.enter();
         let limiter = KeyedLimiter::with_clock(limit, Clock::tokio()).unwrap();
-        runtime.block_on(tokio::time::advance(MINUTE * 60 * 24 * 600));
+        runtime.block_on(tokio::time::advance(MINUTE * 60 * 24 * 600 + Duration::from_micros(1)));
         let used = measure(|| assert!((0..200_000_u64).all(|key| limiter.try_acquire(&(key / 2)).is_ok())));
         assert!(used.bytes_current < 100_000 * 25, "{limit}: {used:?}");
     }
