@@ -129,7 +129,7 @@ fn limiter(store: RedisStore) -> RateLimiter {
     });
     let counts = |response: &axum::response::Response| {
         fail_if(response.headers().get("fault").is_some_and(|fault| fault == "count"));
-        response.headers().get("fault").is_some_and(|fault| fault.is_empty())
+        response.headers().get("fault").is_some_and(axum::http::HeaderValue::is_empty)
     };
     let streams = Limit::concurrency(20).queue(100).queue_order(QueueOrder::NewestFirst);
     RateLimiter::builder()

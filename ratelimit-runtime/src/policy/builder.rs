@@ -168,7 +168,7 @@ impl Builder {
         match redis.start(move |available| watch.tell(super::Event::StoreState { available })) {
             Ok(store) => self.blueprint.store = store,
             Err(faults) => {
-                self.problems.extend(faults.into_iter().map(|fault| Problem::setting("store", fault)))
+                self.problems.extend(faults.into_iter().map(|fault| Problem::setting("store", fault)));
             }
         }
         self.blueprint.digest = super::partition::Digest::Shared;

@@ -76,7 +76,9 @@ impl Shared {
         let operation = if mode == Mode::Spend { Operation::Spend } else { Operation::Read };
         let reply = self.run(operation, claims).await?;
         if reply.spent {
-            claims.iter().for_each(|claim| self.refusals.forget(claim.counter, claim.key));
+            for claim in claims {
+                self.refusals.forget(claim.counter, claim.key);
+            }
             return Ok(granted(claims, reply));
         }
         let denials = claims.iter().zip(&reply.readings).filter_map(|(claim, reading)| {
