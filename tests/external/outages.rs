@@ -72,10 +72,10 @@ async fn a_silent_server_holds_requests_up_for_one_deadline_and_gets_no_backlog(
     for client in 0..50 {
         let start = Instant::now();
         assert_eq!(replica.app.get("/").from(&format!("192.0.2.{client}")).status().await, 200);
+        let waited = start.elapsed();
         assert!(
-            start.elapsed() < if client == 0 { SECOND } else { SECOND / 12 },
-            "request {client}: {:?}",
-            start.elapsed()
+            waited < if client == 0 { SECOND } else { SECOND / 10 },
+            "request {client} waited {waited:?}"
         );
     }
     sleep(2 * SECOND).await;

@@ -165,15 +165,15 @@ async fn a_key_can_be_spent_refunded_looked_at_and_reset_by_hand() {
 
 #[tokio::test]
 async fn a_refund_returns_its_own_permits_once_and_only_while_they_are_out() {
-    for limit in timed(3, 2 * SECOND) {
+    for limit in timed(3, 3 * SECOND) {
         let handle = serve(builder().await, limit.per(Key::manual())).0.handle("p").unwrap();
         let remaining = async || handle.peek("").await.unwrap().unwrap().remaining;
         let (forgotten, early) = (handle.acquire("").await.unwrap(), handle.acquire("").await.unwrap());
-        sleep(4 * MOMENT).await;
+        sleep(5 * MOMENT).await;
         handle.acquire("").await.unwrap();
         early.refund();
         assert_eq!(remaining().await, 1, "{limit}");
-        sleep(2 * SECOND).await;
+        sleep(3 * SECOND).await;
         handle.acquire_many("", 3).await.unwrap();
         forgotten.refund();
         assert_eq!(remaining().await, 0, "{limit}");
