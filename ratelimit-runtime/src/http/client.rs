@@ -1,9 +1,6 @@
 //! Who the client is.
 
-use std::{
-    net::{IpAddr, SocketAddr},
-    sync::atomic::Ordering::Relaxed,
-};
+use std::net::{IpAddr, SocketAddr};
 
 use axum::{
     extract::{ConnectInfo, FromRequestParts, connect_info::MockConnectInfo},
@@ -69,12 +66,12 @@ pub(super) fn watch_for_proxy(
 ) {
     static FORWARDING_HEADERS: [HeaderName; 3] =
         [HeaderName::from_static("x-forwarded-for"), FORWARDED, HeaderName::from_static("x-real-ip")];
-    let warned = &limiter.0.warned_of_proxy;
+    let warning = &limiter.0.proxy_warning;
     if settings.forwarding.is_none()
-        && !warned.load(Relaxed)
+        && warning.is_to_come()
         && let Some(peer) = peer(extensions).map(Address::ip).filter(is_private)
         && let Some(header) = headers.keys().find(|name| FORWARDING_HEADERS.contains(name))
-        && !warned.swap(true, Relaxed)
+        && warning.take()
     {
         tracing::warn!(
             target: "ratelimit",

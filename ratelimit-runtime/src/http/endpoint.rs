@@ -6,7 +6,6 @@ use std::{
     marker::PhantomData,
     ops::Deref,
     pin::Pin,
-    sync::atomic::Ordering::Relaxed,
 };
 
 use axum::{extract::Request, handler::Handler};
@@ -135,8 +134,8 @@ fn uncovered(Declaration { handler, complaints, uses, .. }: &Declaration) -> Rej
 
 /// Warns once if a limit that this handler should have lifted could not see it.
 #[cold]
-fn warn_of_hiding(Declaration { handler, warned, .. }: &Declaration) {
-    if !warned.load(Relaxed) && !warned.swap(true, Relaxed) {
+fn warn_of_hiding(Declaration { handler, hiding_warning, .. }: &Declaration) {
+    if hiding_warning.take() {
         tracing::warn!(
             target: "ratelimit",
             "{handler} is hidden from a limiter's layer, so the global or group limit that it should lift \

@@ -9,7 +9,6 @@ use std::{
 };
 
 use axum::{
-    extract::MatchedPath,
     http::{Request, StatusCode},
     response::{IntoResponse, Response},
 };
@@ -103,11 +102,13 @@ where
 
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
         let Route { layer: GroupLayer { limiter, declared }, nearer } = &*self.route;
-        let is_routed = request.extensions().get::<MatchedPath>().is_some();
+
         let Some(target) = declared.target.clone() else {
             match nearer {
                 Some(_) => prepaid::refund(request.extensions(), Lifts::Groups),
-                None if is_routed => prepaid::refund(request.extensions(), Lifts::Everything),
+                None if prepaid::is_routed(&request) => {
+                    prepaid::refund(request.extensions(), Lifts::Everything);
+                }
                 // A nested service, or a fallback that `Router::layer` wrapped by mistake. They
                 // look alike until the response, and the second must not exempt every 404.
                 None => prepaid::lifted(request.extensions(), Lifts::Everything)
@@ -122,7 +123,7 @@ where
         let also = covering.as_ref().map(|_| Target::Global);
         let settings = covering.unwrap_or(settings);
         let order = if let Some(nearer) = nearer {
-            Order { target, purpose: prepaid::purpose(nearer, request.method(), is_routed), also: None }
+            Order { target, purpose: prepaid::purpose(nearer, &request), also: None }
         } else {
             request.extensions_mut().insert(GroupApplied);
             if passes_plainly(&settings, &target, &request) {

@@ -2,7 +2,7 @@
 
 use std::task::{Context, Poll};
 
-use axum::{extract::MatchedPath, http::Request, response::IntoResponse};
+use axum::{http::Request, response::IntoResponse};
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -70,18 +70,16 @@ where
         let exemption = self.nearest.as_ref().filter(|nearest| nearest.target.is_none());
         let has_passed =
             !applies || (exemption.is_none() && passes_plainly(settings, &Target::Global, &request));
-        let unfinished = (!has_passed).then(|| settings.clone());
+        let for_gate = (!has_passed).then(|| settings.clone());
         coverage.global_applied |= applies && self.nearest.is_none();
         request.extensions_mut().insert(coverage);
-        let Some(settings) = unfinished else {
+        let Some(settings) = for_gate else {
             return Gated::open(self.inner.call(request));
         };
-        let is_routed = || request.extensions().get::<MatchedPath>().is_some();
+
         let order = Order {
             target: Target::Global,
-            purpose: exemption.map_or(Purpose::Enforce, |exemption| {
-                prepaid::purpose(exemption, request.method(), is_routed())
-            }),
+            purpose: exemption.map_or(Purpose::Enforce, |exemption| prepaid::purpose(exemption, &request)),
             also: self.nearest.as_ref().and_then(|nearest| nearest.target.clone()),
         };
         gate(settings, order, request, &mut self.inner)

@@ -5,7 +5,10 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use axum::http::{Extensions, Method};
+use axum::{
+    extract::MatchedPath,
+    http::{Extensions, Method, Request},
+};
 
 use super::probe::Declared;
 use crate::policy::{Admission, Purpose};
@@ -26,13 +29,18 @@ pub(super) enum Lifts {
 }
 
 /// One twin for each declaration and method, so that no route drains another's.
-pub(super) fn purpose(declared: &Declared, method: &Method, is_routed: bool) -> Purpose {
+pub(super) fn purpose<B>(declared: &Declared, request: &Request<B>) -> Purpose {
     use Method as M;
     const METHODS: [Method; 9] =
         [M::GET, M::HEAD, M::POST, M::PUT, M::PATCH, M::DELETE, M::OPTIONS, M::TRACE, M::CONNECT];
     // A client can invent methods without end, so those share one.
-    let method = METHODS.iter().take_while(|known| *known != method).count() as u64;
-    Purpose::Prepay { salt: [declared.id, method << 1 | u64::from(is_routed)] }
+    let method = METHODS.iter().take_while(|known| *known != request.method()).count() as u64;
+    Purpose::Prepay { salt: [declared.id, method << 1 | u64::from(is_routed(request))] }
+}
+
+/// Whether a route matched, rather than a fallback or a nested service.
+pub(super) fn is_routed<B>(request: &Request<B>) -> bool {
+    request.extensions().get::<MatchedPath>().is_some()
 }
 
 impl Deposit {

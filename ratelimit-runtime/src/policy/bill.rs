@@ -1,6 +1,6 @@
 //! What one request owes each of its limits.
 
-use std::{borrow::Cow, fmt, sync::atomic::Ordering::Relaxed};
+use std::{borrow::Cow, fmt};
 
 use smallvec::SmallVec;
 
@@ -196,10 +196,7 @@ impl<'a> Bill<'a> {
             self.settings.watch.tell(Event::KeyFallback { policy: &policy.name });
             // A handler's policy runs after all middleware, but a layer may sit too far out.
             let suspect = *lacks_key == Some(Lack::SoFar) && !matches!(target, Target::Handler(_));
-            if suspect
-                && !policy.warned_of_fallback.load(Relaxed)
-                && !policy.warned_of_fallback.swap(true, Relaxed)
-            {
+            if suspect && policy.fallback_warning.take() {
                 tracing::warn!(
                     target: "ratelimit",
                     policy = &*policy.name,

@@ -2,7 +2,7 @@
 
 use std::sync::{
     Arc,
-    atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 use ahash::HashMap;
@@ -12,7 +12,7 @@ use super::{
     definition::{Body, Part, Policy},
     key::{Key, Source},
     limit::Limit,
-    log::Throttle,
+    log::{FirstTime, Throttle},
     observer::Event,
     partition::Partitioner,
     problem::Problem,
@@ -106,7 +106,7 @@ impl Compiler<'_> {
             is_plain: false,
             refusals: Throttle::new(),
             complaints: Throttle::new(),
-            warned_of_fallback: AtomicBool::new(false),
+            fallback_warning: FirstTime::new(),
         };
         for part in policy.parts.into_iter().take(MAX_LIMITS) {
             self.add(&mut active, part);

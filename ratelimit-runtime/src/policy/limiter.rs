@@ -1,7 +1,7 @@
 use std::{
     collections::BTreeSet,
     fmt,
-    sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::AtomicBool},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use ahash::HashMap;
@@ -13,6 +13,7 @@ use super::{
     compile::compile,
     config::Config,
     listing::{PolicyInfo, PolicyTable},
+    log::FirstTime,
     problem::{BuildError, Problem},
     settings::{GLOBAL, Settings},
 };
@@ -28,7 +29,7 @@ pub(crate) struct Core {
     blueprint: Blueprint,
     /// The names that groups and handles hold. Locking it also keeps reloads apart.
     names_held: Mutex<BTreeSet<Arc<str>>>,
-    pub warned_of_proxy: AtomicBool,
+    pub proxy_warning: FirstTime,
 }
 
 impl RateLimiter {
@@ -44,7 +45,7 @@ impl RateLimiter {
             settings: ArcSwap::from_pointee(settings),
             blueprint,
             names_held: Mutex::default(),
-            warned_of_proxy: AtomicBool::new(false),
+            proxy_warning: FirstTime::new(),
         })))
     }
 

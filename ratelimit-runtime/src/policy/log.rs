@@ -3,7 +3,7 @@
 use std::{
     fmt,
     io::Write,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
 };
 
 use tracing::subscriber::NoSubscriber;
@@ -29,6 +29,26 @@ impl Throttle {
             return Some(self.seen.swap(1, Relaxed).saturating_sub(per_second));
         }
         (self.seen.fetch_add(1, Relaxed) < per_second).then_some(0)
+    }
+}
+
+/// A warning that is given only the first time.
+#[derive(Debug)]
+pub(crate) struct FirstTime(AtomicBool);
+
+impl FirstTime {
+    pub const fn new() -> Self {
+        Self(AtomicBool::new(true))
+    }
+
+    #[inline]
+    pub fn is_to_come(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+
+    /// True for one caller. The others only read, so they share the cache line.
+    pub fn take(&self) -> bool {
+        self.is_to_come() && self.0.swap(false, Relaxed)
     }
 }
 

@@ -2,11 +2,12 @@
 //!
 //! The list serves `build` and the policy table. No limit depends on it.
 
-use std::sync::atomic::AtomicBool;
-
 use once_cell::sync::Lazy;
 
-use super::{listing::HandlerInfo, log::Throttle};
+use super::{
+    listing::HandlerInfo,
+    log::{FirstTime, Throttle},
+};
 
 /// What the attributes on one handler say.
 #[derive(Debug)]
@@ -15,7 +16,7 @@ pub struct Declaration {
     /// Empty for a handler that is exempt.
     pub(crate) uses: &'static [Use],
     pub(crate) complaints: Throttle,
-    pub(crate) warned: AtomicBool,
+    pub(crate) hiding_warning: FirstTime,
 }
 
 /// A policy that a handler names, and what a request costs it.
@@ -58,7 +59,7 @@ impl Declaration {
             handler: HandlerInfo { module, name, file, line },
             uses,
             complaints: Throttle::new(),
-            warned: AtomicBool::new(false),
+            hiding_warning: FirstTime::new(),
         }
     }
 }

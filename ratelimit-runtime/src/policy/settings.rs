@@ -1,6 +1,6 @@
 //! A limiter's policies as requests use them. `reload` replaces the whole of it at once.
 
-use std::sync::{Arc, atomic::AtomicBool};
+use std::sync::Arc;
 
 use ahash::HashMap;
 use axum::http::StatusCode;
@@ -10,7 +10,7 @@ use super::{
     definition::{Options, Planner},
     key::Key,
     limit::Terms,
-    log::Throttle,
+    log::{FirstTime, Throttle},
     network::Networks,
     observer::Watch,
     partition::Partitioner,
@@ -55,7 +55,7 @@ pub(super) struct ActivePolicy {
     pub is_plain: bool,
     pub refusals: Throttle,
     pub complaints: Throttle,
-    pub warned_of_fallback: AtomicBool,
+    pub fallback_warning: FirstTime,
 }
 
 pub(super) struct ActiveLimit {

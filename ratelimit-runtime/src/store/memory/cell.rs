@@ -125,8 +125,7 @@ impl Cell {
             return;
         };
         while let Some((ticket, permits)) = queue.next() {
-            let ending = if usage.fits(rule, now, permits) {
-                usage.spend(rule, now, permits);
+            let ending = if usage.admit(rule, now, permits) {
                 Ending::Granted { at: now, quota: Quota::of(usage, rule, now) }
             } else if permits > rule.capacity {
                 // The limit was lowered during the wait.
