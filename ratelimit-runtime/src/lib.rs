@@ -38,6 +38,7 @@ mod algorithm;
 mod http;
 mod policy;
 mod store;
+mod warning;
 
 #[doc(hidden)]
 #[path = "macro_support.rs"]

@@ -193,7 +193,7 @@ async fn a_group_outside_authentication_falls_back_to_the_address_and_says_so_on
     let group = policies().build().unwrap().policy_layer("user").unwrap();
     let app = Router::new().route("/", get(ok)).layer(Extension(User("u1".into()))).route_layer(group);
     assert_eq!(app.get("/").times(3).await, [200, 429, 429]);
-    assert!(logs.only("lacked this policy's key").contains("add it after the limiter's layer"));
+    assert!(logs.only("lacked the key").contains("add it after the limiter's layer"));
 }
 
 #[tokio::test(start_paused = true)]

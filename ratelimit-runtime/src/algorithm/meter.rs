@@ -51,7 +51,7 @@ pub(crate) trait Meter {
     }
 
     /// Brings the usage up to `now`, and spends `permits` if they fit.
-    #[inline]
+    #[inline(always)]
     fn admit(&mut self, rule: &Rule, now: Micros, permits: u64) -> bool {
         self.expire(rule, now);
         let fits = self.fits(rule, now, permits);

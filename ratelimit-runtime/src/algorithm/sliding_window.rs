@@ -25,6 +25,7 @@ impl SlidingWindow {
     }
 
     /// Adds a segment that is later than all the others.
+    #[inline(never)]
     pub fn open(&mut self, segment: Stamp) {
         let closed = std::mem::replace(&mut self.latest, segment);
         if closed.count > 0 {
@@ -77,7 +78,7 @@ impl Meter for SlidingWindow {
         Some(at)
     }
 
-    #[inline]
+    #[inline(always)]
     fn spend(&mut self, rule: &Rule, now: Micros, permits: u64) {
         if self.latest.count == 0 || self.latest.at >= now - now % rule.pace {
             self.latest = Stamp { at: now, count: self.latest.count + permits };

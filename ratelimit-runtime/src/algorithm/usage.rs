@@ -48,7 +48,7 @@ impl Usage {
 /// Implements methods by passing them on to the meter inside.
 macro_rules! delegate {
     ($(fn $name:ident($this:ident: $receiver:ty $(, $argument:ident: $ty:ty)*) $(-> $output:ty)?;)*) => {$(
-        #[inline]
+        #[inline(always)]
         fn $name($this: $receiver $(, $argument: $ty)*) $(-> $output)? {
             match $this {
                 Self::FixedWindow(meter) => meter.$name($($argument),*),

@@ -9,11 +9,10 @@ use http_body::{Frame, SizeHint};
 use crate::policy::Admission;
 
 /// Keeps concurrency permits until `body` ends, fails or is dropped.
-pub(super) fn hold_until_end(body: Body, permits: Admission) -> Body {
-    if body.is_end_stream() {
-        return body;
+pub(super) fn hold_until_end(body: &mut Body, permits: Admission) {
+    if !body.is_end_stream() {
+        *body = Body::new(Holding { body: std::mem::take(body), permits: Some(permits) });
     }
-    Body::new(Holding { body, permits: Some(permits) })
 }
 
 struct Holding {

@@ -7,15 +7,15 @@ use axum::{
     http::{Extensions, HeaderMap, HeaderName, header::FORWARDED, request::Parts},
 };
 
-use super::{coverage::Coverage, forwarded};
+use super::{forwarded, trail::Trail};
 use crate::{
-    policy::{Address, RateLimiter, Rejection, Settings, Throttle, complain},
+    policy::{Address, Rejection, Settings, Throttle, complain},
     store::Reason,
 };
 
 /// Extracts the address that the limiter takes for the client's, before IPv6 grouping.
 ///
-/// The request must have passed [`RateLimiter::layer`], and have an address; otherwise it gets a
+/// The request must have passed [`RateLimiter::layer`](crate::RateLimiter::layer), and have an address; otherwise it gets a
 /// 500, and the cause is logged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ClientIp(pub IpAddr);
@@ -25,8 +25,8 @@ impl<S: Sync> FromRequestParts<S> for ClientIp {
 
     async fn from_request_parts(head: &mut Parts, _: &S) -> Result<Self, Rejection> {
         static COMPLAINTS: Throttle = Throttle::new();
-        let client = Coverage::of(&head.extensions)
-            .and_then(|coverage| address(&coverage.settings, &head.headers, &head.extensions));
+        let client = Trail::of(&head.extensions)
+            .and_then(|trail| address(trail.settings.as_ref()?, &head.headers, &head.extensions));
         client.map(|client| Self(client.ip())).ok_or_else(|| {
             let fix = "add `.layer(limiter.layer())` after the route, and serve the app with \
                        `.into_make_service_with_connect_info::<SocketAddr>()`";
@@ -42,10 +42,14 @@ impl aide::OperationInput for ClientIp {}
 #[inline]
 pub(super) fn address(settings: &Settings, headers: &HeaderMap, extensions: &Extensions) -> Option<Address> {
     let peer = peer(extensions);
-    match &settings.forwarding {
+    let client = match &settings.forwarding {
         Some(forwarding) => forwarded::client(forwarding, peer, headers),
         None => peer,
+    };
+    if let Some(peer) = peer.filter(|peer| client == Some(*peer) && settings.proxy_warning.is_to_come()) {
+        watch_for_proxy(settings, peer.ip(), headers);
     }
+    client
 }
 
 #[inline]
@@ -56,32 +60,27 @@ fn peer(extensions: &Extensions) -> Option<Address> {
     }
 }
 
-/// Warns once if requests seem to come through a proxy that the limiter was not told of.
+/// Warns once if a peer that is taken for the client seems to be a proxy.
 #[inline]
-pub(super) fn watch_for_proxy(
-    limiter: &RateLimiter,
-    settings: &Settings,
-    headers: &HeaderMap,
-    extensions: &Extensions,
-) {
+fn watch_for_proxy(settings: &Settings, peer: IpAddr, headers: &HeaderMap) {
     static FORWARDING_HEADERS: [HeaderName; 3] =
         [HeaderName::from_static("x-forwarded-for"), FORWARDED, HeaderName::from_static("x-real-ip")];
-    let warning = &limiter.0.proxy_warning;
-    if settings.forwarding.is_none()
-        && warning.is_to_come()
-        && let Some(peer) = peer(extensions).map(Address::ip).filter(is_private)
+    if is_private(peer)
         && let Some(header) = headers.keys().find(|name| FORWARDING_HEADERS.contains(name))
-        && warning.take()
+        && !settings
+            .forwarding
+            .as_ref()
+            .is_some_and(|forwarding| forwarding.accounts_for(peer.into(), headers))
     {
-        tracing::warn!(
-            target: "ratelimit",
+        settings.proxy_warning.warn(format_args!(
             "{peer} sent `{header}`, which is ignored, so all clients behind it share its limits. If it \
              is your proxy, set `.proxy(Proxy::trusted(\"{header}\", [\"{peer}\"]))`, or `[proxy]` in the config"
-        );
+        ));
     }
 }
 
-fn is_private(address: &IpAddr) -> bool {
+#[inline]
+fn is_private(address: IpAddr) -> bool {
     match address {
         IpAddr::V4(v4) => {
             let carrier_grade = v4.to_bits() >> 22 == 0x6440_0000 >> 22;

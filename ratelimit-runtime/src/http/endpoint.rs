@@ -11,10 +11,10 @@ use std::{
 use axum::{extract::Request, handler::Handler};
 
 use super::{
-    coverage::{Coverage, GroupApplied},
     gate::{Gated, Next, gate, passes_plainly},
-    prepaid::{self, Lifts},
+    prepaid::Lifts,
     probe,
+    trail::Trail,
 };
 use crate::{
     policy::{Declaration, Order, Purpose, Rejection, Target, complain},
@@ -87,19 +87,19 @@ where
     fn call(self, request: Request, state: S) -> Self::Future {
         let Self { declaration, function } = self;
         let is_exempt = declaration.uses.is_empty();
-        let coverage = Coverage::of(request.extensions());
-        if request.extensions().get::<GroupApplied>().is_some()
-            || (is_exempt && coverage.is_some_and(|coverage| coverage.global_applied))
-        {
-            warn_of_hiding(declaration);
+        let trail = Trail::of(request.extensions());
+        if let Some(trail) = trail {
+            if trail.group_applied || (is_exempt && trail.global_applied) {
+                warn_of_hiding(declaration);
+            }
+            trail.deposits.refund(if is_exempt { Lifts::Everything } else { Lifts::Groups });
         }
-        prepaid::refund(request.extensions(), if is_exempt { Lifts::Everything } else { Lifts::Groups });
         let target = Target::Handler(declaration);
-        match coverage {
+        match trail.and_then(|trail| trail.settings.as_ref()) {
             None if !is_exempt => Gated::refused(uncovered(declaration), request.into_parts().0),
-            Some(Coverage { settings, .. }) if !is_exempt && !passes_plainly(settings, &target, &request) => {
+            Some(settings) if !is_exempt && !passes_plainly(settings, &target, &request) => {
                 let order = Order { target, purpose: Purpose::Enforce, also: Some(Target::Global) };
-                gate(settings.clone(), order, request, Call { function, state, extractors: PhantomData })
+                gate(settings.share(), order, request, Call { function, state, extractors: PhantomData })
             }
             _ => Gated::open(function.call(request, state)),
         }
@@ -135,14 +135,11 @@ fn uncovered(Declaration { handler, complaints, uses, .. }: &Declaration) -> Rej
 /// Warns once if a limit that this handler should have lifted could not see it.
 #[cold]
 fn warn_of_hiding(Declaration { handler, hiding_warning, .. }: &Declaration) {
-    if hiding_warning.take() {
-        tracing::warn!(
-            target: "ratelimit",
-            "{handler} is hidden from a limiter's layer, so the global or group limit that it should lift \
-             still applies. Add the layer with `Router::layer`, mount routers with `nest` rather than \
-             `nest_service`, and keep any `Buffer` outside the layer"
-        );
-    }
+    hiding_warning.warn(format_args!(
+        "{handler} is hidden from a limiter's layer, so the global or group limit that it should lift \
+         still applies. Add the layer with `Router::layer`, mount routers with `nest` rather than \
+         `nest_service`, and keep any `Buffer` outside the layer"
+    ));
 }
 
 impl<F> fmt::Debug for Endpoint<F> {

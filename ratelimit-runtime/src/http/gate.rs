@@ -1,6 +1,7 @@
 //! Checks a request, and then answers it or sends it on.
 
 use std::{
+    mem,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -13,8 +14,8 @@ use axum::{
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::{body::hold_until_end, client, prepaid::Deposit, quota_headers, response};
-use crate::policy::{Admission, Check, Order, Purpose, Settings, Subject, Target};
+use super::{body::hold_until_end, client, prepaid::Deposit, quota_headers, response, trail::Trail};
+use crate::policy::{Admission, Check, Choices, Order, Purpose, Settings, Subject, Target};
 
 /// What lies behind a gate.
 pub(super) trait Next<B> {
@@ -39,7 +40,7 @@ where
 
     fn detach(self) -> impl FnOnce(Request<B>) -> S::Future + Send + 'static {
         // This one was polled for readiness, and its clone was not.
-        let mut ready = std::mem::replace(self, self.clone());
+        let mut ready = mem::replace(self, self.clone());
         move |request| Service::call(&mut ready, request)
     }
 }
@@ -48,7 +49,8 @@ where
 pub trait Reply {
     type Output;
 
-    fn finish(self, change: impl FnOnce(Response) -> Response) -> Self::Output;
+    fn into_output(self) -> Self::Output;
+    fn response(output: &mut Self::Output) -> Option<&mut Response>;
     fn answer(response: Response) -> Self::Output;
 }
 
@@ -56,8 +58,12 @@ impl Reply for Response {
     type Output = Self;
 
     #[inline]
-    fn finish(self, change: impl FnOnce(Self) -> Self) -> Self {
-        change(self)
+    fn into_output(self) -> Self {
+        self
+    }
+
+    fn response(output: &mut Self) -> Option<&mut Self> {
+        Some(output)
     }
 
     fn answer(response: Self) -> Self {
@@ -69,8 +75,12 @@ impl<R: IntoResponse, E> Reply for Result<R, E> {
     type Output = Result<Response, E>;
 
     #[inline]
-    fn finish(self, change: impl FnOnce(Response) -> Response) -> Self::Output {
-        self.map(|response| change(response.into_response()))
+    fn into_output(self) -> Self::Output {
+        self.map(R::into_response)
+    }
+
+    fn response(output: &mut Self::Output) -> Option<&mut Response> {
+        output.as_mut().ok()
     }
 
     fn answer(response: Response) -> Self::Output {
@@ -99,7 +109,11 @@ pin_project! {
 
 /// The part of an admission that has to wait for the response.
 enum Unfinished {
-    Charged(Admission),
+    /// `is_inner` if a gate further out has quota headers too.
+    Charged {
+        admission: Admission,
+        is_inner: bool,
+    },
     Prepaid(Deposit),
 }
 
@@ -125,25 +139,26 @@ where
     N: Next<B>,
 {
     let (mut head, body) = request.into_parts();
-    if !Check::is_immediate(&settings, &order) {
-        let next = next.detach();
-        return Gated::waiting(async move {
-            match check(&settings, &order, &mut head).run().await {
-                Ok(admission) => {
-                    drop(settings);
-                    let unfinished = Unfinished::of(admission, &order, &mut head);
-                    Gated::admitted(next(Request::from_parts(head, body)), unfinished).await
-                }
-                Err(rejection) => Gated::<N::Future>::refused(rejection, head).await,
-            }
-        });
-    }
-    match check(&settings, &order, &mut head).now() {
-        Ok(admission) => {
+    let mut choices = Choices::default();
+    match check(&settings, &order, &mut head).now(&mut choices) {
+        Some(Ok(admission)) => {
             let unfinished = Unfinished::of(admission, &order, &mut head);
             Gated::admitted(next.call(Request::from_parts(head, body)), unfinished)
         }
-        Err(rejection) => Gated::refused(rejection, head),
+        Some(Err(rejection)) => Gated::refused(rejection, head),
+        None => {
+            let next = next.detach();
+            Gated::waiting(async move {
+                match check(&settings, &order, &mut head).run(choices).await {
+                    Ok(admission) => {
+                        drop(settings);
+                        let unfinished = Unfinished::of(admission, &order, &mut head);
+                        Gated::admitted(next(Request::from_parts(head, body)), unfinished).await
+                    }
+                    Err(rejection) => Gated::<N::Future>::refused(rejection, head).await,
+                }
+            })
+        }
     }
 }
 
@@ -186,11 +201,15 @@ impl<F: Future<Output: Reply>> Future for Gated<F> {
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match self.project().state.project() {
+            Projected::Admitted { response, unfinished: None } => response.poll(cx).map(Reply::into_output),
             Projected::Admitted { response, unfinished } => {
-                Poll::Ready(ready!(response.poll(cx)).finish(|response| match unfinished.take() {
-                    Some(unfinished) => unfinished.finish(response),
-                    None => response,
-                }))
+                let mut output = ready!(response.poll(cx)).into_output();
+                if let (Some(unfinished), Some(response)) =
+                    (unfinished.take(), F::Output::response(&mut output))
+                {
+                    unfinished.finish(response);
+                }
+                Poll::Ready(output)
             }
             Projected::Answered { response } => {
                 response.take().map_or(Poll::Pending, |response| Poll::Ready(F::Output::answer(response)))
@@ -203,27 +222,30 @@ impl<F: Future<Output: Reply>> Future for Gated<F> {
 impl Unfinished {
     #[inline]
     fn of(admission: Admission, order: &Order, head: &mut Parts) -> Option<Self> {
-        match order.purpose {
-            _ if admission.is_empty() => None,
-            Purpose::Prepay { .. } => {
-                let is_global = matches!(order.target, Target::Global);
-                Some(Self::Prepaid(Deposit::make(&mut head.extensions, admission, is_global)))
-            }
-            _ => Some(Self::Charged(admission)),
+        if admission.is_empty() {
+            return None;
         }
+        if let Purpose::Prepay { .. } = order.purpose {
+            let is_global = matches!(order.target, Target::Global);
+            return Some(Self::Prepaid(
+                Trail::of_mut(&mut head.extensions).deposits.add(admission, is_global),
+            ));
+        }
+        let is_inner = admission.has_announcement()
+            && mem::replace(&mut Trail::of_mut(&mut head.extensions).offers_quota, true);
+        Some(Self::Charged { admission, is_inner })
     }
 
-    fn finish(self, mut response: Response) -> Response {
-        let mut admission = match self {
-            Self::Charged(admission) => admission,
-            Self::Prepaid(deposit) => deposit.take(),
+    fn finish(self, response: &mut Response) {
+        let (mut admission, is_inner) = match self {
+            Self::Charged { admission, is_inner } => (admission, is_inner),
+            Self::Prepaid(deposit) => (deposit.take(), false),
         };
-        if let Some(tightest) = admission.conclude(&response) {
-            quota_headers::offer(&mut response, &tightest);
+        if let Some(tightest) = admission.conclude(response) {
+            quota_headers::offer(response, &tightest, is_inner);
         }
         if admission.holds_permits() {
-            return response.map(|body| hold_until_end(body, admission));
+            hold_until_end(response.body_mut(), admission);
         }
-        response
     }
 }

@@ -16,10 +16,10 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::{
-    coverage::{Coverage, GroupApplied},
     gate::{Gated, gate, passes_plainly},
     prepaid::{self, Lifts},
     probe::{self, Declared},
+    trail::Trail,
 };
 use crate::policy::{BuildError, Order, Purpose, RateLimiter, Target};
 
@@ -102,34 +102,37 @@ where
 
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
         let Route { layer: GroupLayer { limiter, declared }, nearer } = &*self.route;
+        let is_routed = prepaid::is_routed(&request);
+        let trail = Trail::of_mut(request.extensions_mut());
 
         let Some(target) = declared.target.clone() else {
             match nearer {
-                Some(_) => prepaid::refund(request.extensions(), Lifts::Groups),
-                None if prepaid::is_routed(&request) => {
-                    prepaid::refund(request.extensions(), Lifts::Everything);
-                }
+                Some(_) => trail.deposits.refund(Lifts::Groups),
+                None if is_routed => trail.deposits.refund(Lifts::Everything),
                 // A nested service, or a fallback that `Router::layer` wrapped by mistake. They
                 // look alike until the response, and the second must not exempt every 404.
-                None => prepaid::lifted(request.extensions(), Lifts::Everything)
+                None => (trail.deposits.lifted(Lifts::Everything))
                     .for_each(|deposit| deposit.with(|admission| admission.refund_unless(is_not_found))),
             }
             return Gated::open(self.inner.call(request));
         };
-        prepaid::refund(request.extensions(), Lifts::Groups);
-        let settings = limiter.settings();
-        let covering = Coverage::of(request.extensions()).map(|coverage| &coverage.settings);
-        let covering = covering.filter(|covering| covering.is_of_same_limiter(&settings)).cloned();
-        let also = covering.as_ref().map(|_| Target::Global);
-        let settings = covering.unwrap_or(settings);
-        let order = if let Some(nearer) = nearer {
-            Order { target, purpose: prepaid::purpose(nearer, &request), also: None }
-        } else {
-            request.extensions_mut().insert(GroupApplied);
-            if passes_plainly(&settings, &target, &request) {
+        trail.deposits.refund(Lifts::Groups);
+        trail.group_applied |= nearer.is_none();
+        let current = limiter.settings();
+        let covering = trail.settings.as_ref().filter(|covering| covering.is_of_same_limiter(&current));
+        let (settings, also) = (covering.unwrap_or(&current).share(), covering.map(|_| Target::Global));
+        if settings.has_global() && !trail.has_passed(&settings) {
+            settings.layer_warning.warn(format_args!(
+                "a request reached a `policy_layer` without passing the global limit. Add \
+                 `.layer(limiter.layer())` to the router after every route and group"
+            ));
+        }
+        let order = match nearer {
+            Some(nearer) => Order { target, purpose: prepaid::purpose(nearer, &request), also: None },
+            None if passes_plainly(&settings, &target, &request) => {
                 return Gated::open(self.inner.call(request));
             }
-            Order { target, purpose: Purpose::Enforce, also }
+            None => Order { target, purpose: Purpose::Enforce, also },
         };
         gate(settings, order, request, &mut self.inner)
     }

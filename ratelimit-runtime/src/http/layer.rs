@@ -7,11 +7,10 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::{
-    client,
-    coverage::Coverage,
     gate::{Gated, gate, passes_plainly},
     prepaid,
     probe::{self, Declared},
+    trail::Trail,
 };
 use crate::policy::{Order, Purpose, RateLimiter, Target};
 
@@ -63,16 +62,17 @@ where
 
     #[inline]
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        let (mut coverage, is_repeat) = Coverage::entering(request.extensions_mut(), self.limiter.settings());
-        let settings = &coverage.settings;
-        client::watch_for_proxy(&self.limiter, settings, request.headers(), request.extensions());
-        let applies = !is_repeat && settings.has_global();
+        let settings = self.limiter.settings();
+        let applies = settings.has_global()
+            && !Trail::of(request.extensions()).is_some_and(|trail| trail.has_passed(&settings));
         let exemption = self.nearest.as_ref().filter(|nearest| nearest.target.is_none());
         let has_passed =
-            !applies || (exemption.is_none() && passes_plainly(settings, &Target::Global, &request));
-        let for_gate = (!has_passed).then(|| settings.clone());
-        coverage.global_applied |= applies && self.nearest.is_none();
-        request.extensions_mut().insert(coverage);
+            !applies || (exemption.is_none() && passes_plainly(&settings, &Target::Global, &request));
+        let for_gate = (!has_passed).then(|| settings.share());
+        let trail = Trail::of_mut(request.extensions_mut());
+        trail.global_applied |= applies && self.nearest.is_none();
+        trail.enter(settings);
+
         let Some(settings) = for_gate else {
             return Gated::open(self.inner.call(request));
         };

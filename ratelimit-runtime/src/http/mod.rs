@@ -6,7 +6,6 @@
 
 mod body;
 mod client;
-mod coverage;
 mod endpoint;
 mod forwarded;
 mod gate;
@@ -16,6 +15,7 @@ mod prepaid;
 mod probe;
 mod quota_headers;
 mod response;
+mod trail;
 
 pub use client::ClientIp;
 pub use endpoint::{Endpoint, HandlerFuture};

@@ -7,8 +7,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use axum::{
     extract::MatchedPath,
-    http::{Extensions, Method, Request},
+    http::{Method, Request},
 };
+use smallvec::SmallVec;
 
 use super::probe::Declared;
 use crate::policy::{Admission, Purpose};
@@ -19,7 +20,7 @@ pub(super) struct Deposit(Arc<Mutex<Admission>>);
 
 /// A request's deposits, each with whether it stands in for a global limit.
 #[derive(Clone, Default)]
-struct Deposits(Vec<(Deposit, bool)>);
+pub(super) struct Deposits(SmallVec<[(Deposit, bool); 1]>);
 
 /// Which deposits a declaration lifts.
 #[derive(Clone, Copy)]
@@ -31,7 +32,7 @@ pub(super) enum Lifts {
 /// One twin for each declaration and method, so that no route drains another's.
 pub(super) fn purpose<B>(declared: &Declared, request: &Request<B>) -> Purpose {
     use Method as M;
-    const METHODS: [Method; 9] =
+    static METHODS: [Method; 9] =
         [M::GET, M::HEAD, M::POST, M::PUT, M::PATCH, M::DELETE, M::OPTIONS, M::TRACE, M::CONNECT];
     // A client can invent methods without end, so those share one.
     let method = METHODS.iter().take_while(|known| *known != request.method()).count() as u64;
@@ -44,12 +45,6 @@ pub(super) fn is_routed<B>(request: &Request<B>) -> bool {
 }
 
 impl Deposit {
-    pub fn make(extensions: &mut Extensions, admission: Admission, is_global: bool) -> Self {
-        let deposit = Self(Arc::new(Mutex::new(admission)));
-        extensions.get_or_insert_default::<Deposits>().0.push((deposit.clone(), is_global));
-        deposit
-    }
-
     pub fn take(&self) -> Admission {
         self.with(std::mem::take)
     }
@@ -59,15 +54,22 @@ impl Deposit {
     }
 }
 
-#[inline]
-pub(super) fn lifted(extensions: &Extensions, lifts: Lifts) -> impl Iterator<Item = &Deposit> {
-    let deposits = extensions.get::<Deposits>().into_iter().flat_map(|deposits| &deposits.0);
-    deposits.filter_map(move |(deposit, is_global)| {
-        (!is_global || matches!(lifts, Lifts::Everything)).then_some(deposit)
-    })
-}
+impl Deposits {
+    pub fn add(&mut self, admission: Admission, is_global: bool) -> Deposit {
+        let deposit = Deposit(Arc::new(Mutex::new(admission)));
+        self.0.push((deposit.clone(), is_global));
+        deposit
+    }
 
-#[inline]
-pub(super) fn refund(extensions: &Extensions, lifts: Lifts) {
-    lifted(extensions, lifts).for_each(|deposit| deposit.take().refund());
+    #[inline]
+    pub fn lifted(&self, lifts: Lifts) -> impl Iterator<Item = &Deposit> {
+        self.0.iter().filter_map(move |(deposit, is_global)| {
+            (!is_global || matches!(lifts, Lifts::Everything)).then_some(deposit)
+        })
+    }
+
+    #[inline]
+    pub fn refund(&self, lifts: Lifts) {
+        self.lifted(lifts).for_each(|deposit| deposit.take().refund());
+    }
 }

@@ -1,9 +1,6 @@
 //! The headers that tell a client what is left of the tightest limit that applied.
 
-use std::{
-    fmt::Write,
-    time::{Duration, SystemTime},
-};
+use std::time::{Duration, SystemTime};
 
 use axum::{
     http::{HeaderMap, HeaderName, HeaderValue},
@@ -34,7 +31,7 @@ pub(super) fn whole_seconds(wait: Duration) -> u64 {
 }
 
 /// Writes the headers for a limit that admitted the request, unless a tighter one is there.
-pub(super) fn offer(response: &mut Response, announcement: &Announcement) {
+pub(super) fn offer(response: &mut Response, announcement: &Announcement, is_inner: bool) {
     let is_tightest = match response.extensions().get::<Written>() {
         None => true,
         Some(Written::Admitted(written)) => announcement.quota.slack() < written.slack(),
@@ -42,6 +39,8 @@ pub(super) fn offer(response: &mut Response, announcement: &Announcement) {
     };
     if is_tightest {
         write(response.headers_mut(), announcement);
+    }
+    if is_tightest && is_inner {
         response.extensions_mut().insert(Written::Admitted(announcement.quota));
     }
 }
@@ -54,33 +53,33 @@ pub(super) fn insist(response: &mut Response, announcement: &Announcement) {
 
 fn write(headers: &mut HeaderMap, announcement: &Announcement) {
     match announcement.format {
-        QuotaHeaders::IetfDraft10 => write_ietf(headers, announcement, ('r', 't')),
-        QuotaHeaders::IetfDraft12 => write_ietf(headers, announcement, ('a', 'w')),
+        QuotaHeaders::IetfDraft10 => write_ietf(headers, announcement, (";r=", ";t=")),
+        QuotaHeaders::IetfDraft12 => write_ietf(headers, announcement, (";a=", ";w=")),
         QuotaHeaders::XRateLimit => write_legacy(headers, &announcement.quota),
     }
 }
 
 /// Policy names need no escaping in a structured-field string: `build` has seen to that.
-fn write_ietf(headers: &mut HeaderMap, announcement: &Announcement, (left, wait): (char, char)) {
+fn write_ietf(headers: &mut HeaderMap, announcement: &Announcement, (left, wait): (&str, &str)) {
     let Announcement { policy, quota, window, .. } = announcement;
-    let mut terms = String::with_capacity(policy.len() + 48);
-    let _ = write!(terms, "\"{policy}\";q={}", quota.limit);
-    match window {
-        None => terms.push_str(";qu=\"concurrent-requests\""),
-        Some(window) if window % 1_000_000 == 0 => drop(write!(terms, ";w={}", window / 1_000_000)),
-        // The field has only whole seconds, and a rounded window would misstate the rate.
-        Some(_) => {}
-    }
-    let mut state = String::with_capacity(policy.len() + 32);
-    let _ = write!(state, "\"{policy}\";{left}={}", quota.remaining);
-    if let Some(more_in) = quota.more_in {
-        let _ = write!(state, ";{wait}={}", whole_seconds(more_in));
-    }
-    for (name, value) in [(POLICY, terms), (STATE, state)] {
-        if let Ok(value) = HeaderValue::try_from(value) {
-            headers.insert(name, value);
+    // Joined by hand, since `format!` would take most of the time.
+    let mut write = |name, (key, count): (&str, u64), (last_key, last): (&str, Option<u64>)| {
+        let [mut digits, mut last_digits] = [itoa::Buffer::new(); 2];
+        let last = last.map_or("", |last| last_digits.format(last));
+        let field = ["\"", policy, "\"", key, digits.format(count), last_key, last].concat();
+        if let Ok(field) = HeaderValue::try_from(field) {
+            headers.insert(name, field);
         }
-    }
+    };
+    let span = match window {
+        None => (";qu=\"concurrent-requests\"", None),
+        Some(window) if window % 1_000_000 == 0 => (";w=", Some(window / 1_000_000)),
+        // The field has only whole seconds, and a rounded window would misstate the rate.
+        Some(_) => ("", None),
+    };
+    write(POLICY, (";q=", quota.limit), span);
+    let more_in = quota.more_in.map_or(("", None), |more_in| (wait, Some(whole_seconds(more_in))));
+    write(STATE, (left, quota.remaining), more_in);
 }
 
 fn write_legacy(headers: &mut HeaderMap, quota: &Quota) {

@@ -36,6 +36,10 @@ impl Admission {
         self.holds.is_empty()
     }
 
+    pub fn has_announcement(&self) -> bool {
+        self.holds.iter().any(|hold| hold.announcement.is_some())
+    }
+
     pub fn holds_permits(&self) -> bool {
         self.holds.iter().any(|hold| hold.permit.is_some())
     }

@@ -1,20 +1,20 @@
 //! What one request owes each of its limits.
 
-use std::{borrow::Cow, fmt};
+use std::fmt;
 
 use smallvec::SmallVec;
 
 use super::{
     compile::key_fault,
-    definition::{Body, Options, Part, Planner, Policy},
+    definition::{Body, Options, Part, Policy},
     key::{Key, Source},
     limit::Terms,
     log::complain,
-    observer::Event,
+    observer::{Event, Outcome},
     order::{Purpose, Target},
     partition::Subject,
     rejection::Rejection,
-    settings::{ActivePlan, ActivePolicy, Counters, MAX_LIMITS, Settings, Slot},
+    settings::{ActiveLimit, ActivePlan, ActivePolicy, Counters, MAX_LIMITS, Settings, Slot},
 };
 use crate::{
     algorithm::Algorithm,
@@ -33,23 +33,26 @@ pub(super) struct Bill<'a> {
 
 pub(super) struct Item<'a> {
     pub policy: &'a ActivePolicy,
-    pub options: Cow<'a, Options>,
+    pub options: &'a Options,
     lacks_key: Option<Lack>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Lack {
     ForGood,
+    /// The route has no such path parameter.
+    OfRoute,
     /// Middleware further in may supply it.
     SoFar,
 }
 
 /// One limit as it applies to one request.
+#[derive(Clone, Copy)]
 struct Line<'a, 'k> {
     policy: &'a ActivePolicy,
     terms: &'k Terms,
     key: &'k Key,
-    options: Cow<'a, Options>,
+    options: &'a Options,
     counters: &'a Counters,
     cost: u64,
 }
@@ -60,47 +63,47 @@ impl<'a> Bill<'a> {
         Self { settings, purpose, claims: SmallVec::new(), trials: Vec::new(), items: SmallVec::new() }
     }
 
-    /// Adds the target's limits, other than those that a plan chooses.
+    /// Adds the target's limits, and those that its plans chose.
     #[inline]
-    pub fn add_limits(&mut self, target: &Target, subject: &mut Subject<'_>) -> Result<(), Rejection> {
-        for policy in target.policies(self.settings) {
+    pub fn add_limits(
+        &mut self,
+        target: &Target,
+        choices: &'a [Policy],
+        subject: &mut Subject<'_>,
+    ) -> Result<(), Rejection> {
+        let mut choices = choices.iter();
+        target.policies(self.settings).try_for_each(|policy| {
             let (policy, cost) = policy.map_err(|name| target.unknown(name))?;
-            for limit in &policy.limits {
-                let (terms, key, counters) = (&limit.terms, &limit.key, &limit.counters);
-                let options = Cow::Borrowed(&limit.options);
+            for ActiveLimit { terms, key, options, counters } in &policy.limits {
                 self.add(Line { policy, terms, key, options, counters, cost }, subject)?;
             }
-        }
-        Ok(())
-    }
-
-    /// Asks the target's plans, and adds the limits that they choose.
-    pub async fn add_plans(&mut self, target: &Target, subject: &mut Subject<'_>) -> Result<(), Rejection> {
-        for (policy, cost) in target.policies(self.settings).flatten() {
-            for plan in &policy.plans {
-                let chosen = match (&plan.planner, subject.request.as_deref()) {
-                    (Planner::Plain(choose), Some(request)) => choose(request),
-                    (Planner::Async(choose), Some(request)) => choose(request).await,
-                    (_, None) => {
-                        return Err(misconfigured(policy, format_args!("a plan cannot be used by hand")));
-                    }
-                };
-                self.add_chosen(policy, plan, &chosen, cost, subject)?;
+            if !policy.plans.is_empty() && matches!(self.purpose, Purpose::ByHand { .. }) {
+                return Err(misconfigured(
+                    self.settings,
+                    policy,
+                    format_args!("a plan cannot be used by hand"),
+                ));
             }
-        }
-        Ok(())
+            for (plan, chosen) in policy.plans.iter().zip(&mut choices) {
+                self.add_chosen(policy, plan, chosen, cost, subject)?;
+            }
+            Ok(())
+        })
     }
 
+    #[inline(never)]
     fn add_chosen(
         &mut self,
         policy: &'a ActivePolicy,
         plan: &'a ActivePlan,
-        chosen: &Policy,
+        chosen: &'a Policy,
         cost: u64,
         subject: &mut Subject<'_>,
     ) -> Result<(), Rejection> {
-        let fault =
-            |fault: &dyn fmt::Display| misconfigured(policy, format_args!("its plan chose wrongly: {fault}"));
+        let settings = self.settings;
+        let fault = |fault: &dyn fmt::Display| {
+            misconfigured(settings, policy, format_args!("its plan chose wrongly: {fault}"))
+        };
         if chosen.parts.len() > MAX_LIMITS {
             return Err(fault(&format_args!("over {MAX_LIMITS} limits")));
         }
@@ -115,7 +118,7 @@ impl<'a> Bill<'a> {
             let counters = &plan.counters[Slot::of(timed, key, earlier.iter().copied()).index()];
             earlier.push((timed, key));
             counters.real.cap(terms.max_keys);
-            let options = Cow::Owned(options.clone().within(&plan.options));
+
             self.add(Line { policy, terms, key, options, counters, cost }, subject)?;
         }
         Ok(())
@@ -154,22 +157,22 @@ impl<'a> Bill<'a> {
             (_, Some(located)) => {
                 claim.key = located.partition;
                 if terms.rule.is_timed() {
-                    claim.ask.permits = self.weigh(cost, &options, subject);
+                    claim.ask.permits = self.weigh(cost, options, subject);
                 }
             }
             (Purpose::Foresee, None) => return Ok(()),
-            (_, None) => {
-                let rejection = misconfigured(policy, format_args!("{NO_ADDRESS}"));
-                return if options.report_only { Ok(()) } else { Err(rejection) };
+            (_, None) if options.report_only => {
+                complain_of(policy, format_args!("{NO_ADDRESS}"));
+                return Ok(());
             }
+            (_, None) => return Err(misconfigured(self.settings, policy, format_args!("{NO_ADDRESS}"))),
         }
         if options.report_only {
             self.trials.push(claim);
         } else {
             self.claims.push(claim);
         }
-        let lacks_key = located.filter(|located| located.fell_back);
-        let lacks_key = lacks_key.map(|_| if key.may_come_later() { Lack::SoFar } else { Lack::ForGood });
+        let lacks_key = located.filter(|located| located.fell_back).map(|_| Lack::of(key));
         self.items.push(Item { policy, options, lacks_key });
         Ok(())
     }
@@ -194,16 +197,30 @@ impl<'a> Bill<'a> {
         }
         for Item { policy, lacks_key, .. } in self.items.iter().filter(|item| item.lacks_key.is_some()) {
             self.settings.watch.tell(Event::KeyFallback { policy: &policy.name });
-            // A handler's policy runs after all middleware, but a layer may sit too far out.
-            let suspect = *lacks_key == Some(Lack::SoFar) && !matches!(target, Target::Handler(_));
-            if suspect && policy.fallback_warning.take() {
-                tracing::warn!(
-                    target: "ratelimit",
-                    policy = &*policy.name,
-                    "a request lacked this policy's key, and was counted under its address. If middleware \
-                     supplies the key, add it after the limiter's layer, so that it runs first"
-                );
-            }
+            let advice = match lacks_key {
+                Some(Lack::OfRoute) => "Check the path parameter's name against the route",
+                // A handler's policy runs after all middleware, but a layer may sit too far out.
+                Some(Lack::SoFar) if !matches!(target, Target::Handler(_)) => {
+                    "If middleware supplies the key, add it after the limiter's layer, so that it runs first"
+                }
+                _ => continue,
+            };
+            policy.fallback_warning.warn(format_args!(
+                "a request lacked the key of the policy {:?}, and was counted under its address. {advice}",
+                policy.name
+            ));
+        }
+    }
+}
+
+impl Lack {
+    fn of(key: &Key) -> Self {
+        if key.may_come_later() {
+            Self::SoFar
+        } else if key.find(|source| matches!(source, Source::PathParam(_))).is_some() {
+            Self::OfRoute
+        } else {
+            Self::ForGood
         }
     }
 }
@@ -213,7 +230,14 @@ const NO_ADDRESS: &str = "it needs the client's address, and the request has non
     limiter's layer; on a Unix socket, set a `proxy`";
 
 #[cold]
-fn misconfigured(policy: &ActivePolicy, fault: fmt::Arguments<'_>) -> Rejection {
+fn complain_of(policy: &ActivePolicy, fault: fmt::Arguments<'_>) {
     complain(&policy.complaints, format_args!("the policy {:?} cannot be applied: {fault}", policy.name));
+}
+
+#[cold]
+fn misconfigured(settings: &Settings, policy: &ActivePolicy, fault: fmt::Arguments<'_>) -> Rejection {
+    complain_of(policy, fault);
+    let outcome = Outcome::Refused(Reason::Misconfigured);
+    settings.watch.tell(Event::Request { policy: &policy.name, outcome });
     Rejection::without_limit(&policy.name, Reason::Misconfigured)
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use ahash::RandomState;
 use axum::http::StatusCode;
 
 use super::{
@@ -20,6 +21,7 @@ pub(super) struct Blueprint {
     pub scope: Scope,
     pub on_rejected: Option<Responder>,
     pub digest: Digest,
+    pub salter: RandomState,
     pub store: Store,
     pub watch: Watch,
 }
@@ -53,6 +55,7 @@ impl Default for Blueprint {
             scope: Scope::default(),
             on_rejected: None,
             digest: Digest::private(),
+            salter: RandomState::new(),
             store: Store::default(),
             watch: Watch::default(),
         }

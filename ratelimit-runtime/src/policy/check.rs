@@ -5,6 +5,7 @@ use axum::extract::MatchedPath;
 use super::{
     admission::{Admission, HeldPermit, Hold},
     bill::Bill,
+    choices::Choices,
     observer::{Event, Outcome},
     order::{Order, Purpose, Target},
     partition::Subject,
@@ -26,49 +27,52 @@ pub(crate) struct Check<'a> {
 }
 
 impl<'a> Check<'a> {
-    /// Whether [`now`](Self::now) will do, which spares the request a boxed future.
+    /// [`run`](Self::run) without a future, or `None` if it takes one. Then nothing was spent, and
+    /// `run` needs the same `choices`.
     #[inline]
-    pub fn is_immediate(settings: &Settings, order: &Order) -> bool {
-        settings.immediate || order.target.policies(settings).flatten().all(|(policy, _)| policy.immediate)
+    pub fn now(mut self, choices: &mut Choices) -> Option<Result<Admission, Rejection>> {
+        let Self { settings, order: Order { target, .. }, .. } = self;
+        if settings.is_exempt(self.subject.client) {
+            return Some(Ok(Admission::default()));
+        }
+        let request = self.subject.request.as_deref()?;
+        let is_immediate = target.policies(settings).flatten().all(|(policy, _)| policy.immediate);
+        (is_immediate && choices.make_now(settings, target, request)).then(|| self.in_memory(choices))
     }
 
-    /// [`run`](Self::run), for an order that [is immediate](Self::is_immediate).
-    #[inline]
-    pub fn now(mut self) -> Result<Admission, Rejection> {
-        let mut admission = Admission::default();
-        if self.settings.is_exempt(self.subject.client) {
-            return Ok(admission);
-        }
+    fn in_memory(&mut self, choices: &Choices) -> Result<Admission, Rejection> {
         let mut bill = Bill::new(self.settings, self.order.purpose);
-        bill.add_limits(&self.order.target, &mut self.subject)?;
+        bill.add_limits(&self.order.target, &choices.0, &mut self.subject)?;
         bill.note_fallbacks(&self.order.target);
-        match Store::take_now(&mut bill.claims) {
-            Ok(grants) => self.keep(&bill, &bill.claims, grants, &mut admission),
-            Err(denial) => {
-                let also = Store::check_now(&self.claims_of_a_retry());
-                return Err(self.reject(&bill, denial, also));
-            }
+        let mut grants = Grants::new();
+        if let Err(denial) = Store::take_now(&mut bill.claims, &mut grants) {
+            let also = Store::check_now(&self.claims_of_a_retry());
+            return Err(self.reject(&bill, denial, also));
         }
+        let mut admission = Admission::default();
+        self.keep(&bill, &bill.claims, &mut grants, &mut admission);
         self.tell_admitted(&[]);
         Ok(admission)
     }
 
-    pub async fn run(mut self) -> Result<Admission, Rejection> {
+    pub async fn run(mut self, mut choices: Choices) -> Result<Admission, Rejection> {
         let mut admission = Admission::default();
         if self.settings.is_exempt(self.subject.client) {
             return Ok(admission);
         }
+        if let Some(request) = self.subject.request.as_deref() {
+            choices.make(self.settings, &self.order.target, request).await;
+        }
         let Settings { store, watch, .. } = self.settings;
         let mut bill = Bill::new(self.settings, self.order.purpose);
-        bill.add_limits(&self.order.target, &mut self.subject)?;
-        bill.add_plans(&self.order.target, &mut self.subject).await?;
+        bill.add_limits(&self.order.target, &choices.0, &mut self.subject)?;
         bill.note_fallbacks(&self.order.target);
 
         let mut waiting = Waiting::new(watch, &bill.items);
         let outcome = store.take(&mut bill.claims, &mut waiting).await;
         waiting.finish();
         match outcome {
-            Ok(grants) => self.keep(&bill, &bill.claims, grants, &mut admission),
+            Ok(mut grants) => self.keep(&bill, &bill.claims, &mut grants, &mut admission),
             Err(denial) => {
                 let waits = denial.refusal.retry_after().is_some();
                 let claims = if waits { self.claims_of_a_retry() } else { Vec::new() };
@@ -82,7 +86,7 @@ impl<'a> Check<'a> {
         trials.sort_by_key(|claim| &policy(claim).name);
         for trial in trials.chunk_by_mut(|one, other| policy(one).name == policy(other).name) {
             match store.take(trial, &mut waiting).await {
-                Ok(grants) => self.keep(&bill, trial, grants, &mut admission),
+                Ok(mut grants) => self.keep(&bill, trial, &mut grants, &mut admission),
                 Err(denial) => {
                     let policy = bill.items[denial.id].policy;
                     self.report(policy, trial, &denial, Outcome::WouldRefuse(denial.refusal.reason()));
@@ -101,7 +105,7 @@ impl<'a> Check<'a> {
         let purpose = if matches!(also, Target::Global) { Purpose::Enforce } else { Purpose::Foresee };
         let mut bill = Bill::new(self.settings, purpose);
         let is_known = also.policies(self.settings).all(|policy| policy.is_ok());
-        if is_known && bill.add_limits(also, &mut self.subject).is_ok() {
+        if is_known && bill.add_limits(also, &[], &mut self.subject).is_ok() {
             bill.claims.into_vec()
         } else {
             Vec::new()
@@ -110,8 +114,8 @@ impl<'a> Check<'a> {
 
     /// Keeps whatever the rest of the request needs from its grants, which is usually nothing.
     #[inline]
-    fn keep(&self, bill: &Bill<'_>, claims: &[Claim<'_>], grants: Grants, admission: &mut Admission) {
-        for (claim, mut taken) in claims.iter().zip(grants) {
+    fn keep(&self, bill: &Bill<'_>, claims: &[Claim<'_>], grants: &mut Grants, admission: &mut Admission) {
+        for (claim, taken) in claims.iter().zip(grants) {
             if !claim.ask.report && taken.grant.lease.is_none() {
                 continue;
             }
@@ -120,12 +124,13 @@ impl<'a> Check<'a> {
             let refundable = !enforcing || item.options.count_if.is_some();
             let watch = Some(&self.settings.watch).filter(|_| !self.is_prepaying());
             let quota = taken.quota.filter(|_| enforcing && !item.options.report_only);
+            admission.holds.reserve_exact(1);
             admission.holds.push(Hold {
                 permits: claim.ask.permits,
                 is_refunded: false,
                 announcement: self.announce(item.policy, claim, quota),
                 count_if: item.options.count_if.clone(),
-                refund: refundable.then(|| self.settings.store.refund_for(claim, &taken)).flatten(),
+                refund: refundable.then(|| self.settings.store.refund_for(claim, taken)).flatten(),
                 permit: taken
                     .grant
                     .lease

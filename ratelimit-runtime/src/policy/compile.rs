@@ -12,13 +12,16 @@ use super::{
     definition::{Body, Part, Policy},
     key::{Key, Source},
     limit::Limit,
-    log::{FirstTime, Throttle},
+    log::Throttle,
     observer::Event,
     partition::Partitioner,
     problem::Problem,
     settings::{ActiveLimit, ActivePlan, ActivePolicy, Counters, GLOBAL, MAX_LIMITS, Settings, Slot},
 };
-use crate::store::{Census, CensusReport, Counter};
+use crate::{
+    store::{Census, CensusReport, Counter},
+    warning::FirstTime,
+};
 
 const MAX_POLICIES: usize = 10_000;
 
@@ -33,8 +36,8 @@ pub(super) fn compile(
     problems: &mut Vec<Problem>,
 ) -> Settings {
     problems.extend(general_problems(&declared));
-    let is_quiet = declared.quota_headers.is_none() && blueprint.watch.observer.is_none();
-    let mut compiler = Compiler { blueprint, previous, is_quiet, counters: HashMap::default(), problems };
+    let announces = declared.quota_headers.is_some();
+    let mut compiler = Compiler { blueprint, previous, announces, counters: HashMap::default(), problems };
     let global = declared.global.map(|policy| compiler.policy(GLOBAL, policy));
     let policies = declared.policies.into_iter().take(MAX_POLICIES).map(|(name, policy)| {
         let policy = compiler.policy(&name, policy);
@@ -50,13 +53,19 @@ pub(super) fn compile(
         status: declared.status,
         quota_headers: declared.quota_headers,
         on_rejected: blueprint.on_rejected.clone(),
-        immediate: global.iter().chain(policies.values()).all(|policy| policy.immediate),
+
         global,
         policies,
         counters: compiler.counters,
-        partitioner: Partitioner { digest: blueprint.digest, ipv6_prefix: declared.ipv6_prefix },
+        partitioner: Partitioner {
+            digest: blueprint.digest,
+            salter: blueprint.salter.clone(),
+            ipv6_prefix: declared.ipv6_prefix,
+        },
         store: blueprint.store.clone(),
         watch: blueprint.watch.clone(),
+        proxy_warning: FirstTime::new(),
+        layer_warning: FirstTime::new(),
     }
 }
 
@@ -85,8 +94,8 @@ fn general_problems(declared: &Declared) -> Vec<Problem> {
 struct Compiler<'a> {
     blueprint: &'a Blueprint,
     previous: Option<&'a Settings>,
-    /// Whether an admitted request goes unreported, both to its client and to an observer.
-    is_quiet: bool,
+    /// Whether responses get quota headers.
+    announces: bool,
     counters: HashMap<String, Counters>,
     problems: &'a mut Vec<Problem>,
 }
@@ -116,7 +125,7 @@ impl Compiler<'_> {
         }
         let is_in_memory =
             !self.blueprint.store.is_shared() || active.limits.iter().all(|limit| limit.options.local);
-        active.is_plain = self.is_quiet && is_in_memory && active.could_be_plain();
+        active.is_plain = !self.announces && is_in_memory && active.could_be_plain();
         active
     }
 
@@ -127,7 +136,6 @@ impl Compiler<'_> {
                 let counters =
                     Slot::all().map(|slot| self.counters(&policy.name, &format!("p{plan}{slot}"), None));
                 let counters = counters.collect();
-                policy.immediate = false;
                 policy.plans.push(ActivePlan { planner, options, counters });
             }
             Body::Limit(limit, key) => {

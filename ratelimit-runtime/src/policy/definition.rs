@@ -55,15 +55,13 @@ pub(super) struct Options {
 }
 
 impl Options {
-    /// The options of a limit that a plan chose: its own, or else the plan's.
-    pub fn within(self, plan: &Self) -> Self {
-        Self {
-            cost: self.cost.or_else(|| plan.cost.clone()),
-            count_if: self.count_if.or_else(|| plan.count_if.clone()),
-            on_rejected: self.on_rejected.or_else(|| plan.on_rejected.clone()),
-            report_only: self.report_only || plan.report_only,
-            local: self.local || plan.local,
-        }
+    /// Gives a limit that a plan chose the plan's options, where it has none of its own.
+    pub fn inherit(&mut self, plan: &Self) {
+        self.cost = self.cost.take().or_else(|| plan.cost.clone());
+        self.count_if = self.count_if.take().or_else(|| plan.count_if.clone());
+        self.on_rejected = self.on_rejected.take().or_else(|| plan.on_rejected.clone());
+        self.report_only |= plan.report_only;
+        self.local |= plan.local;
     }
 }
 

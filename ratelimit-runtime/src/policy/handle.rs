@@ -7,6 +7,7 @@ use super::{
     admission::Admission,
     bill::Bill,
     check::Check,
+    choices::Choices,
     limiter::RateLimiter,
     order::{Order, Purpose, Target},
     partition::Subject,
@@ -68,9 +69,9 @@ impl PolicyHandle {
         key: impl Into<ManualKey<'_>>,
         cost: u64,
     ) -> Result<Reservation, Rejection> {
-        let (settings, order) = (self.limiter.settings(), self.order(cost));
+        let (settings, order) = (self.limiter.settings().share(), self.order(cost));
         let subject = key.into().subject();
-        Check { settings: &settings, order: &order, subject }.run().await.map(Reservation)
+        Check { settings: &settings, order: &order, subject }.run(Choices::default()).await.map(Reservation)
     }
 
     /// Where a key stands with the tightest limit, if there is any. Nothing is spent.
@@ -78,7 +79,7 @@ impl PolicyHandle {
     /// # Errors
     /// If Redis is out of reach and the store is set to refuse meanwhile.
     pub async fn peek(&self, key: impl Into<ManualKey<'_>>) -> Result<Option<Quota>, Rejection> {
-        let settings = self.limiter.settings();
+        let settings = self.limiter.settings().share();
         let mut quotas = Vec::new();
         for claim in &self.bill(&settings, key.into())?.claims {
             quotas.push(settings.store.peek(claim).await.map_err(|refusal| self.unavailable(refusal))?);
@@ -91,7 +92,7 @@ impl PolicyHandle {
     /// # Errors
     /// If Redis is out of reach.
     pub async fn reset(&self, key: impl Into<ManualKey<'_>>) -> Result<(), Rejection> {
-        let settings = self.limiter.settings();
+        let settings = self.limiter.settings().share();
         let bill = self.bill(&settings, key.into())?;
         let mut result = Ok(());
         for claim in bill.claims.iter().chain(&bill.trials).filter(|claim| !claim.common) {
@@ -107,7 +108,7 @@ impl PolicyHandle {
     fn bill<'a>(&self, settings: &'a Settings, key: ManualKey<'_>) -> Result<Bill<'a>, Rejection> {
         let order = self.order(1);
         let mut bill = Bill::new(settings, order.purpose);
-        bill.add_limits(&order.target, &mut key.subject())?;
+        bill.add_limits(&order.target, &[], &mut key.subject())?;
         Ok(bill)
     }
 

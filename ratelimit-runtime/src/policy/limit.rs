@@ -50,6 +50,7 @@ pub(super) struct Terms {
 pub enum LimitError {
     /// A count is zero, or above its maximum.
     #[error("`{setting}` is {value}, and must be from 1 to {max}")]
+    #[non_exhaustive]
     Count {
         /// The setting's name.
         setting: &'static str,
@@ -60,6 +61,7 @@ pub enum LimitError {
     },
     /// A time is under 1 ms, or over 366 days.
     #[error("`{setting}` is {}, and must be from 1 ms to 366 days", format_duration(*value))]
+    #[non_exhaustive]
     Time {
         /// The setting's name.
         setting: &'static str,
@@ -68,6 +70,7 @@ pub enum LimitError {
     },
     /// A setting belongs to another algorithm.
     #[error("`{setting}` applies only to {applies_to}")]
+    #[non_exhaustive]
     Misplaced {
         /// The setting's name.
         setting: &'static str,
@@ -162,36 +165,32 @@ impl Limit {
     /// Checks the numbers, and lists all that is wrong with them.
     pub(super) fn terms(&self) -> Result<Terms, Vec<LimitError>> {
         let mut errors = Vec::new();
-        let counts = [
-            ("limit", Some(self.count), MAX_COUNT),
-            ("burst", self.burst, MAX_COUNT),
-            ("segments", self.segments, MAX_SEGMENTS),
-            ("queue", Some(self.queue).filter(|size| *size > 0), MAX_QUEUE),
-            ("max_keys", Some(self.max_keys), MAX_KEYS),
-        ];
-        for (setting, value, max) in counts {
+        let mut check_count = |setting, value: Option<u64>, max| {
             if let Some(value) = value.filter(|value| !(1..=max).contains(value)) {
                 errors.push(LimitError::Count { setting, value, max });
             }
-        }
+        };
+        check_count("limit", Some(self.count), MAX_COUNT);
+        check_count("burst", self.burst, MAX_COUNT);
+        check_count("segments", self.segments, MAX_SEGMENTS);
+        check_count("queue", Some(self.queue).filter(|size| *size > 0), MAX_QUEUE);
+        check_count("max_keys", Some(self.max_keys), MAX_KEYS);
         let timed = self.algorithm != Algorithm::Concurrency;
-        for (setting, value) in [("window", timed.then_some(self.window)), ("max_wait", Some(self.max_wait))]
-        {
-            if let Some(value) = value.filter(|value| !(SHORTEST..=LONGEST).contains(value)) {
-                errors.push(LimitError::Time { setting, value });
-            }
+        if timed && !(SHORTEST..=LONGEST).contains(&self.window) {
+            errors.push(LimitError::Time { setting: "window", value: self.window });
         }
-        let misplaced = [
-            ("burst", "a token bucket", self.burst.is_some() && self.algorithm != Algorithm::TokenBucket),
-            (
-                "segments",
-                "a sliding window",
-                self.segments.is_some() && self.algorithm != Algorithm::SlidingWindow,
-            ),
-            ("window", "windows and token buckets", !timed && !self.window.is_zero()),
-        ];
-        for (setting, applies_to, _) in misplaced.into_iter().filter(|(.., misplaced)| *misplaced) {
-            errors.push(LimitError::Misplaced { setting, applies_to });
+        if !(SHORTEST..=LONGEST).contains(&self.max_wait) {
+            errors.push(LimitError::Time { setting: "max_wait", value: self.max_wait });
+        }
+        let mut misplaced = |setting, applies_to| errors.push(LimitError::Misplaced { setting, applies_to });
+        if self.burst.is_some() && self.algorithm != Algorithm::TokenBucket {
+            misplaced("burst", "a token bucket");
+        }
+        if self.segments.is_some() && self.algorithm != Algorithm::SlidingWindow {
+            misplaced("segments", "a sliding window");
+        }
+        if !timed && !self.window.is_zero() {
+            misplaced("window", "windows and token buckets");
         }
         if !errors.is_empty() {
             return Err(errors);

@@ -13,23 +13,22 @@ use super::{
     compile::compile,
     config::Config,
     listing::{PolicyInfo, PolicyTable},
-    log::FirstTime,
     problem::{BuildError, Problem},
-    settings::{GLOBAL, Settings},
+    settings::{GLOBAL, Settings, Snapshot},
 };
+use crate::warning::warn;
 
 /// A set of named policies and all their counters. Clones are cheap, and share everything.
 ///
 /// Make one with [`builder`](Self::builder), and add its [`layer`](Self::layer) to the router.
 #[derive(Clone)]
-pub struct RateLimiter(pub(crate) Arc<Core>);
+pub struct RateLimiter(Arc<Core>);
 
-pub(crate) struct Core {
+struct Core {
     settings: ArcSwap<Settings>,
     blueprint: Blueprint,
     /// The names that groups and handles hold. Locking it also keeps reloads apart.
     names_held: Mutex<BTreeSet<Arc<str>>>,
-    pub proxy_warning: FirstTime,
 }
 
 impl RateLimiter {
@@ -45,7 +44,6 @@ impl RateLimiter {
             settings: ArcSwap::from_pointee(settings),
             blueprint,
             names_held: Mutex::default(),
-            proxy_warning: FirstTime::new(),
         })))
     }
 
@@ -102,8 +100,8 @@ impl RateLimiter {
     }
 
     #[inline]
-    pub(crate) fn settings(&self) -> Arc<Settings> {
-        self.0.settings.load_full()
+    pub(crate) fn settings(&self) -> Snapshot {
+        Snapshot(self.0.settings.load())
     }
 
     /// Checks that a policy exists, and keeps any reload from dropping it.
@@ -143,7 +141,7 @@ fn activate(settings: &Settings) {
         }
     }
     if !settings.enabled {
-        tracing::warn!(target: "ratelimit", "rate limiting is switched off: every request passes");
+        warn(format_args!("rate limiting is switched off: every request passes"));
     }
 }
 

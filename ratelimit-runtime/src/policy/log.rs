@@ -2,13 +2,10 @@
 
 use std::{
     fmt,
-    io::Write,
-    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-use tracing::subscriber::NoSubscriber;
-
-use crate::{algorithm::Micros, store::Clock};
+use crate::{algorithm::Micros, store::Clock, warning};
 
 /// Lets a few events through each second, and counts the rest.
 #[derive(Debug)]
@@ -32,37 +29,10 @@ impl Throttle {
     }
 }
 
-/// A warning that is given only the first time.
-#[derive(Debug)]
-pub(crate) struct FirstTime(AtomicBool);
-
-impl FirstTime {
-    pub const fn new() -> Self {
-        Self(AtomicBool::new(true))
-    }
-
-    #[inline]
-    pub fn is_to_come(&self) -> bool {
-        self.0.load(Relaxed)
-    }
-
-    /// True for one caller. The others only read, so they share the cache line.
-    pub fn take(&self) -> bool {
-        self.is_to_come() && self.0.swap(false, Relaxed)
-    }
-}
-
 /// Reports a mistake in the set-up that is costing requests a 500, at most once a second.
-///
-/// A program with no `tracing` subscriber gets it on standard error, or it would never learn why.
 #[cold]
 pub(crate) fn complain(throttle: &Throttle, message: fmt::Arguments<'_>) {
-    if throttle.admit(Clock::default().now(), 1).is_none() {
-        return;
-    }
-    if tracing::dispatcher::get_default(tracing::Dispatch::is::<NoSubscriber>) {
-        let _ = writeln!(std::io::stderr(), "rate limiter: {message}");
-    } else {
-        tracing::error!(target: "ratelimit", "{message}");
+    if throttle.admit(Clock::default().now(), 1).is_some() {
+        warning::error(message);
     }
 }

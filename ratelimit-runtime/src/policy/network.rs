@@ -52,6 +52,10 @@ impl Networks {
         Self { ipv4: ipv4.into(), ipv6: ipv6.into() }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.ipv4.is_empty() && self.ipv6.is_empty()
+    }
+
     #[inline]
     pub fn contains(&self, address: Address) -> bool {
         let ranges = if address.ipv4().is_some() { &self.ipv4 } else { &self.ipv6 };

@@ -6,7 +6,7 @@ use super::{
     log::complain,
     registry::Declaration,
     rejection::Rejection,
-    settings::{ActivePolicy, Settings},
+    settings::{ActivePolicy, GLOBAL, Settings},
 };
 use crate::store::Reason;
 
@@ -47,15 +47,28 @@ impl Target {
         &self,
         settings: &'s Settings,
     ) -> impl Iterator<Item = Result<(&'s ActivePolicy, u64), &str>> {
-        let (single, uses) = match self {
-            Self::Global => (settings.global.as_ref().map(Ok), &[][..]),
-            Self::Named(name) => (Some(settings.policies.get(name).ok_or(&**name)), &[][..]),
-            Self::Handler(declaration) => (None, declaration.uses),
+        let count = match self {
+            Self::Global => usize::from(settings.has_global()),
+            Self::Named(_) => 1,
+            Self::Handler(declaration) => declaration.uses.len(),
         };
-        let named = uses
-            .iter()
-            .map(|named| Ok((settings.policies.get(named.policy).ok_or(named.policy)?, named.cost)));
-        single.map(|policy| Ok((policy?, 1))).into_iter().chain(named)
+        (0..count).map(|index| self.policy(settings, index))
+    }
+
+    #[inline]
+    pub(super) fn policy<'s>(
+        &self,
+        settings: &'s Settings,
+        index: usize,
+    ) -> Result<(&'s ActivePolicy, u64), &str> {
+        let (name, cost) = match self {
+            Self::Global => return Ok((settings.global.as_ref().ok_or(GLOBAL)?, 1)),
+            Self::Named(name) => (&**name, 1),
+            Self::Handler(declaration) => {
+                declaration.uses.get(index).map_or(("", 1), |named| (named.policy, named.cost))
+            }
+        };
+        Ok((settings.policies.get(name).ok_or(name)?, cost))
     }
 
     /// Only a handler can name an unknown policy, and only if `build` was told not to check it.

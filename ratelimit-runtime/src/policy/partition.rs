@@ -8,6 +8,7 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
+use ahash::RandomState;
 use axum::{
     extract::{FromRequestParts, MatchedPath, RawPathParams},
     http::{HeaderMap, HeaderName, request::Parts},
@@ -48,15 +49,16 @@ pub(super) enum Digest {
     Shared,
 }
 
-#[derive(Clone, Copy)]
 pub(super) struct Partitioner {
     pub digest: Digest,
+    /// Secret, so that no client can make one salted partition meet another.
+    pub salter: RandomState,
     pub ipv6_prefix: u8,
 }
 
 impl Digest {
     pub fn private() -> Self {
-        let random = ahash::RandomState::new();
+        let random = RandomState::new();
         Self::Private(SipHasher13::new_with_keys(random.hash_one(0), random.hash_one(1)))
     }
 
@@ -134,7 +136,7 @@ impl Partitioner {
     /// A partition for the same client that is apart from all others with another `salt`.
     pub fn salted(&self, partition: Option<Partition>, salt: [u64; 2]) -> Partition {
         let Partition { high, low } = partition.unwrap_or_else(|| EVERYONE.into());
-        self.digest.of([high, low, salt[0], salt[1]].map(u64::to_le_bytes).as_flattened())
+        Partition { high, low: low ^ self.salter.hash_one(salt) }
     }
 
     #[inline]

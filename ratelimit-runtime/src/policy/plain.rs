@@ -5,13 +5,14 @@ use axum::http::HeaderMap;
 use super::{
     address::Address,
     key::Source,
+    observer::{Event, Outcome},
     order::Target,
     settings::{ActiveLimit, ActivePolicy, Settings},
 };
 
 pub(crate) struct PlainLimit<'a> {
     settings: &'a Settings,
-    limit: &'a ActiveLimit,
+    policy: &'a ActivePolicy,
     cost: u64,
 }
 
@@ -31,24 +32,27 @@ impl ActivePolicy {
 impl Settings {
     #[inline]
     pub fn plain_limit(&self, target: &Target) -> Option<PlainLimit<'_>> {
-        let (policy, cost) = match target {
-            Target::Global => (self.global.as_ref()?, 1),
-            Target::Named(name) => (self.policies.get(name)?, 1),
-            Target::Handler(declaration) => {
-                let [only] = declaration.uses else { return None };
-                (self.policies.get(only.policy)?, only.cost.max(1))
-            }
-        };
-        Some(PlainLimit { settings: self, limit: policy.limits.first().filter(|_| policy.is_plain)?, cost })
+        if matches!(target, Target::Handler(declaration) if declaration.uses.len() > 1) {
+            return None;
+        }
+        let (policy, cost) = target.policy(self, 0).ok()?;
+        policy.is_plain.then_some(PlainLimit { settings: self, policy, cost: cost.max(1) })
     }
 }
 
 impl PlainLimit<'_> {
     #[inline]
     pub fn admits(&self, client: Option<Address>, headers: &HeaderMap) -> bool {
-        let Self { settings, limit, cost } = self;
-        let spend = |key| limit.counters.real.spend(key, &limit.terms.rule, *cost).is_ok();
-        settings.is_exempt(client)
-            || settings.partitioner.locate_plainly(&limit.key, client, headers).is_some_and(spend)
+        let Self { settings, policy, cost } = self;
+        if settings.is_exempt(client) {
+            return true;
+        }
+        let Some(ActiveLimit { terms, key, counters, .. }) = policy.limits.first() else { return false };
+        let key = settings.partitioner.locate_plainly(key, client, headers);
+        let is_spent = key.is_some_and(|key| counters.real.spend(key, &terms.rule, *cost).is_ok());
+        if is_spent {
+            settings.watch.tell(Event::Request { policy: &policy.name, outcome: Outcome::Admitted });
+        }
+        is_spent
     }
 }

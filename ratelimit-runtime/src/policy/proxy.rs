@@ -1,8 +1,9 @@
 use std::str::FromStr;
 
-use axum::http::HeaderName;
+use axum::http::{HeaderMap, HeaderName};
 
 use super::{
+    address::Address,
     network::{BadCidr, Cidr, Networks},
     problem::Problem,
 };
@@ -67,6 +68,18 @@ impl Proxy {
         match (name, trust.map_err(|fault| faults.push(fault))) {
             (Ok(header), Ok(trust)) if faults.is_empty() => Self(Ok(Forwarding { header, trust })),
             _ => Self(Err(faults.into_iter().map(|fault| Problem::setting("proxy", fault)).collect())),
+        }
+    }
+}
+
+impl Forwarding {
+    /// Whether it is no oversight that `peer` passes for the client: its header says so, or no
+    /// proxy is trusted on purpose.
+    pub fn accounts_for(&self, peer: Address, headers: &HeaderMap) -> bool {
+        match &self.trust {
+            Trust::Peers { networks, unix: false } if networks.is_empty() => true,
+            Trust::Peers { networks, .. } => networks.contains(peer) && headers.contains_key(&self.header),
+            Trust::Hops(hops) => *hops == 1 && headers.contains_key(&self.header),
         }
     }
 }

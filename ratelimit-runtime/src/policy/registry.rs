@@ -4,10 +4,8 @@
 
 use once_cell::sync::Lazy;
 
-use super::{
-    listing::HandlerInfo,
-    log::{FirstTime, Throttle},
-};
+use super::{listing::HandlerInfo, log::Throttle};
+use crate::warning::FirstTime;
 
 /// What the attributes on one handler say.
 #[derive(Debug)]

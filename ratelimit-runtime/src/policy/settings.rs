@@ -1,8 +1,9 @@
 //! A limiter's policies as requests use them. `reload` replaces the whole of it at once.
 
-use std::sync::Arc;
+use std::{ops::Deref, sync::Arc};
 
 use ahash::HashMap;
+use arc_swap::Guard;
 use axum::http::StatusCode;
 
 use super::{
@@ -10,14 +11,17 @@ use super::{
     definition::{Options, Planner},
     key::Key,
     limit::Terms,
-    log::{FirstTime, Throttle},
+    log::Throttle,
     network::Networks,
     observer::Watch,
     partition::Partitioner,
     proxy::Forwarding,
     rejection::{QuotaHeaders, Responder},
 };
-use crate::store::{Counter, Store};
+use crate::{
+    store::{Counter, Store},
+    warning::FirstTime,
+};
 
 /// The name that the global limit goes by.
 pub(super) const GLOBAL: &str = "global";
@@ -35,13 +39,38 @@ pub(crate) struct Settings {
     pub(super) on_rejected: Option<Responder>,
     pub(super) global: Option<ActivePolicy>,
     pub(super) policies: HashMap<Arc<str>, ActivePolicy>,
-    /// Whether every policy is [immediate](ActivePolicy::immediate).
-    pub(super) immediate: bool,
+
     /// By name and kind of key, for the next `reload` to take over.
     pub(super) counters: HashMap<String, Counters>,
     pub(super) partitioner: Partitioner,
     pub(super) store: Store,
     pub(super) watch: Watch,
+    pub proxy_warning: FirstTime,
+    pub layer_warning: FirstTime,
+}
+
+/// The settings of one moment. Unlike an `Arc`, taking one writes nothing that threads share.
+pub(crate) struct Snapshot(pub(super) Guard<Arc<Settings>>);
+
+impl Snapshot {
+    pub fn share(&self) -> Arc<Settings> {
+        Arc::clone(&self.0)
+    }
+}
+
+impl Clone for Snapshot {
+    fn clone(&self) -> Self {
+        Self(Guard::from_inner(self.share()))
+    }
+}
+
+impl Deref for Snapshot {
+    type Target = Settings;
+
+    #[inline]
+    fn deref(&self) -> &Settings {
+        &self.0
+    }
 }
 
 pub(super) struct ActivePolicy {
@@ -49,7 +78,7 @@ pub(super) struct ActivePolicy {
     pub limits: Vec<ActiveLimit>,
     pub plans: Vec<ActivePlan>,
     pub described: Vec<String>,
-    /// Whether it is decided without a future: no plan, queue, shared store or report-only limit.
+    /// Whether its limits are decided without a future: no queue, shared store or report-only limit.
     pub immediate: bool,
     /// Whether it is a [`PlainLimit`](super::plain::PlainLimit).
     pub is_plain: bool,

@@ -80,13 +80,12 @@ pub(super) fn check_in_memory(claims: &[Claim<'_>]) -> Option<Denial> {
     denials.reduce(Denial::longer)
 }
 
-/// Takes every claim in order, or none.
+/// Takes every claim in order, or none, into `grants`, which must be empty.
 ///
 /// Looking first means that a refused client touches nothing that others depend on. A refund is
 /// left for the rare request that loses a race between the look and the take.
 #[inline]
-pub(super) fn take_in_memory(claims: &[Claim<'_>]) -> Result<Grants, Denial> {
-    let mut grants = Grants::new();
+pub(super) fn take_in_memory(claims: &[Claim<'_>], grants: &mut Grants) -> Result<(), Denial> {
     if let Some(denial) = claims.get(1..).and_then(check_in_memory) {
         return Err(check_in_memory(&claims[..1]).map_or(denial, |first| first.longer(denial)));
     }
@@ -94,7 +93,8 @@ pub(super) fn take_in_memory(claims: &[Claim<'_>]) -> Result<Grants, Denial> {
         match claim.decide_in_memory(Mode::Spend) {
             Ok(taken) => grants.push(taken),
             Err(denial) => {
-                for (claim, taken) in claims.iter().zip(grants).filter(|(claim, _)| claim.ask.rule.is_timed())
+                for (claim, taken) in
+                    claims.iter().zip(grants.drain(..)).filter(|(claim, _)| claim.ask.rule.is_timed())
                 {
                     claim.counter.refund(claim.key, &claim.ask, taken.grant.receipt);
                 }
@@ -102,5 +102,5 @@ pub(super) fn take_in_memory(claims: &[Claim<'_>]) -> Result<Grants, Denial> {
             }
         }
     }
-    Ok(grants)
+    Ok(())
 }

@@ -15,6 +15,7 @@ impl Standing<'_> {
         self.usage.wait(self.rule, self.now, permits)
     }
 
+    #[inline]
     pub fn quota(self) -> Quota {
         Quota::of(self.usage, self.rule, self.now)
     }

@@ -33,11 +33,11 @@ impl Store {
 
     /// [`take`](Self::take), for claims that neither queue nor are shared.
     #[inline]
-    pub fn take_now(claims: &mut [Claim<'_>]) -> Result<Grants, Denial> {
+    pub fn take_now(claims: &mut [Claim<'_>], grants: &mut Grants) -> Result<(), Denial> {
         if claims.len() > 1 {
             claims.sort_unstable_by_key(|claim| (claim.common, claim.id));
         }
-        take_in_memory(claims)
+        take_in_memory(claims, grants)
     }
 
     /// [`check`](Self::check), for claims that are not shared.
@@ -126,7 +126,8 @@ impl Store {
             }
         }
         let Some(queue) = &queue else {
-            return take_in_memory(step);
+            let mut grants = Grants::new();
+            return take_in_memory(step, &mut grants).map(|()| grants);
         };
         let decision = first.counter.wait(first.key, &first.ask, queue, || progress.queued(first)).await;
         first.outcome(decision, Book::Memory).map(|taken| Grants::from_iter([taken]))

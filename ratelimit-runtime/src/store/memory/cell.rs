@@ -39,15 +39,17 @@ impl Cell {
     }
 
     /// Whether a lease or a waiter refers to this cell, so that it may neither move nor go.
+    #[inline]
     pub fn is_pinned(&self) -> bool {
         self.queue.is_some() || matches!(self.usage, Usage::Concurrency(Concurrency(1..)))
     }
 
     /// How long until the key is back at its full allowance. `None` if that is not up to time.
+    #[inline(always)]
     pub fn idle_in(&mut self, now: Micros) -> Option<Micros> {
         self.usage.expire(&self.rule, now);
-        let wait = self.standing(now).wait(self.rule.capacity);
-        (!self.is_pinned()).then(|| wait.unwrap_or(0))
+        let idle_at = self.usage.falls_to_at(&self.rule, 0).unwrap_or(0);
+        (!self.is_pinned()).then(|| idle_at.saturating_sub(now))
     }
 
     /// Brings the usage up to `now` and under `rule`, and serves the waiters that are due.

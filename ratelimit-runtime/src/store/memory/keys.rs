@@ -20,13 +20,16 @@ const SAMPLE: usize = 8;
 /// How far it looks for them.
 const LONGEST_SEARCH: usize = 256;
 
+/// In this order, what a request writes shares a cache line with the lock.
+#[repr(C)]
 pub(super) struct Keys<K> {
+    now: Micros,
     pub entries: HashTable<(K, Word)>,
     pub cells: Cells,
-    now: Micros,
 }
 
 /// What it takes to read a [`Word`].
+#[repr(C)]
 pub(super) struct Cells {
     /// The rule of every packed key.
     pub rule: Rule,
@@ -48,6 +51,7 @@ pub(super) enum Evicted {
 }
 
 impl Cells {
+    #[inline]
     pub fn store(&mut self, cell: Cell) -> Word {
         let packed = cell.pack(&self.rule);
         Word::new(packed.unwrap_or_else(|| Stored::Cell(self.slab.insert(cell))))
@@ -69,6 +73,7 @@ impl Cells {
     }
 
     /// `None` for a key that must stay.
+    #[inline]
     fn worth(&mut self, word: Word, now: Micros) -> Option<Worth> {
         self.read(word, |cell| {
             let idle_in = cell.idle_in(now)?;

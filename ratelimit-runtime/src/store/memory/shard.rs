@@ -7,7 +7,7 @@ use crate::{
 };
 
 /// Aligned so that threads in different shards share no cache line.
-#[repr(align(128))]
+#[repr(C, align(128))]
 pub(super) struct Shard<K> {
     pub keys: Lock<Keys<K>>,
     pub clock: Clock,

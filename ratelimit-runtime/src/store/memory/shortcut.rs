@@ -18,12 +18,14 @@ pub(super) enum Shortcut {
     /// Concurrency permits, in this cell.
     Held(usize),
     RefusedFor(Micros),
+    /// Concurrency permits that are all held.
+    Full,
     /// Nothing was spent.
     Unsuitable,
 }
 
 impl<K> Keys<K> {
-    #[inline]
+    #[inline(always)]
     pub fn try_shortcut(
         &mut self,
         hash: u64,
@@ -72,6 +74,8 @@ fn in_word(word: &mut Word, mut meter: impl Meter, rule: &Rule, now: Micros, per
 
 #[inline]
 fn refusal(meter: &impl Meter, rule: &Rule, now: Micros, permits: u64) -> Shortcut {
-    let wait = meter.wait(rule, now, permits).filter(|_| permits <= rule.capacity);
-    wait.map_or(Shortcut::Unsuitable, Shortcut::RefusedFor)
+    if permits > rule.capacity {
+        return Shortcut::Unsuitable;
+    }
+    meter.wait(rule, now, permits).map_or(Shortcut::Full, Shortcut::RefusedFor)
 }

@@ -34,6 +34,8 @@ const KEYS_PER_SHARD: usize = 4096;
 const USUAL_SHARDS: usize = 256;
 /// ...unless that would leave an eviction too few keys to choose from.
 const FEWEST_KEYS_PER_SHARD: usize = 128;
+/// A concurrency key is idle once released. A shard this large reuses their room rather than grow.
+const IDLE_KEYS_PER_SHARD: usize = 48;
 
 /// A borrowed key, which is cloned only when it is first seen.
 pub(crate) trait Lookup<K>: Hash + Eq + ToOwned<Owned = K> {
@@ -77,7 +79,7 @@ impl<K: Hash + Eq + Send + 'static> Table<K> {
     }
 
     /// Spends permits if they are there now.
-    #[inline]
+    #[inline(always)]
     pub fn spend(
         self: &Arc<Self>,
         key: &(impl Lookup<K> + ?Sized),
@@ -93,6 +95,7 @@ impl<K: Hash + Eq + Send + 'static> Table<K> {
                 Ok(Grant { lease: Some(Lease { lender: shard.clone(), id, permits }), ..Grant::new(0, None) })
             }
             Shortcut::RefusedFor(wait) => Err(Refusal::new(Reason::LimitReached, Some(wait))),
+            Shortcut::Full => Err(Refusal::new(Reason::LimitReached, None)),
             Shortcut::Unsuitable => {
                 self.decide(key, &Ask { rule: *rule, permits, report: false }, Mode::Spend).outcome
             }
@@ -224,7 +227,9 @@ impl<K: Hash + Eq + Send + 'static> Table<K> {
     }
 
     fn insert(&self, keys: &mut Keys<K>, hash: u64, key: K, cell: Cell) -> Word {
-        if !self.sweeper.count_key_within(self.max_keys.load(Relaxed)) {
+        let reuses_room =
+            !cell.rule.is_timed() && keys.entries.len() >= IDLE_KEYS_PER_SHARD && keys.evict(hash).is_some();
+        if !reuses_room && !self.sweeper.count_key_within(self.max_keys.load(Relaxed)) {
             match keys.evict(hash) {
                 Some(Evicted::Idle) => {}
                 Some(Evicted::InUse) => self.sweeper.count_eviction(),

@@ -23,6 +23,7 @@ use super::{
     job::{Action, Job, JobEntry, Message},
     wire::LeaseTerms,
 };
+use crate::warning;
 use crate::{
     algorithm::Receipt,
     store::{
@@ -70,7 +71,9 @@ impl Worker {
                 Err(failure) => failure,
             };
             self.set_available(false);
-            tracing::warn!(target: "ratelimit", cause = %failure, "Redis is unavailable: limits are not shared until it is back");
+            warning::warn(format_args!(
+                "Redis is unavailable: limits are not shared until it is back: {failure}"
+            ));
             // A connection that had been sound gets its first retry at once.
             let pause = RECONNECT_PAUSE.saturating_sub(since.elapsed());
             let Ok(restored) = self.recover(pause).await else { return };
@@ -192,7 +195,7 @@ impl Worker {
                 match attempt.await.map_err(|failure| failure.mistake()) {
                     Ok(connection) => return connection,
                     Err(Some(mistake)) if logged.as_ref() != Some(&mistake) => {
-                        tracing::error!(target: "ratelimit", "Redis answers, and cannot be used: {mistake}");
+                        warning::error(format_args!("Redis answers, and cannot be used: {mistake}"));
                         logged = Some(mistake);
                     }
                     Err(_) => {}
