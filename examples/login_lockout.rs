@@ -32,7 +32,7 @@ async fn login(
 ) -> Result<StatusCode, Rejection> {
     // The name is in the body, so this limit is applied by hand. Taking the permit before the
     // password is checked keeps parallel guesses within it.
-    let attempt = accounts.acquire(&format!("{client} {}", form.account.to_lowercase())).await?;
+    let attempt = accounts.acquire((form.account.to_lowercase().as_str(), client)).await?;
     if form.password != "correct horse" {
         return Ok(StatusCode::UNAUTHORIZED);
     }
@@ -44,7 +44,7 @@ fn app() -> Result<Router, BuildError> {
     let failures = Limit::sliding_window(20, 60 * MINUTE).per_ip();
     let limiter = RateLimiter::builder()
         .policy("failures", failures.count_if(|response| response.status() == StatusCode::UNAUTHORIZED))
-        .policy("account", Limit::sliding_window(5, 15 * MINUTE).per(Key::manual()))
+        .policy("account", Limit::sliding_window(5, 15 * MINUTE).per(Key::manual().and(Key::ip())))
         .build()?;
     Ok(Router::new()
         .route("/login", post(login))

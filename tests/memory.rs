@@ -88,7 +88,7 @@ async fn a_key_with_permits_or_waiters_is_never_dropped() {
     let limiter =
         KeyedLimiter::with_clock(Limit::fixed_window(1, 30 * SECOND).queue(1).max_keys(1), Clock::tokio())
             .unwrap();
-    limiter.try_acquire(&0).unwrap();
+    _ = limiter.try_acquire(&0).unwrap();
     let mut waiter = Box::pin(limiter.acquire(&0));
     assert!(poll!(&mut waiter).is_pending());
     assert!((1..100).all(|key| limiter.try_acquire(&key).is_ok()));
@@ -97,7 +97,7 @@ async fn a_key_with_permits_or_waiters_is_never_dropped() {
 
 #[test]
 fn idle_keys_give_their_memory_back_even_beside_busy_ones() {
-    for limit in timed(5000).into_iter().chain([Limit::concurrency(5000)]) {
+    for limit in timed(5000) {
         let runtime = paused();
         let mut kept = None;
         let used = measure(|| {
@@ -116,12 +116,24 @@ fn idle_keys_give_their_memory_back_even_beside_busy_ones() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn idle_concurrency_keys_make_room_long_before_the_cap() {
+    let limiter = KeyedLimiter::with_clock(Limit::concurrency(1), Clock::tokio()).unwrap();
+    let held: Vec<_> = (0..20_000).map(|key| limiter.try_acquire(&key).unwrap()).collect();
+    assert!((20_000..200_000).all(|key| limiter.try_acquire(&key).is_ok()));
+    assert!(limiter.tracked_keys() < 25_000);
+    assert!((0..20_000).all(|key| limiter.try_acquire(&key).is_err()));
+    drop(held);
+    sleep(MINUTE).await;
+    assert_eq!(limiter.tracked_keys(), 0);
+}
+
 /// The system's clock cannot be paused, so this waits for the real sweep.
 #[test]
 fn idle_keys_go_away_in_a_program_with_no_runtime() {
     let limiter = KeyedLimiter::new(Limit::fixed_window(1, Duration::from_millis(1))).unwrap();
     for _ in 0..2 {
-        limiter.try_acquire(&0).unwrap();
+        _ = limiter.try_acquire(&0).unwrap();
         let mut patience = 0..1000;
         while limiter.tracked_keys() > 0 {
             assert!(patience.next().is_some());
@@ -149,7 +161,7 @@ fn a_sliding_window_grows_with_its_segments_and_not_its_requests() {
     let limiter = KeyedLimiter::with_clock(Limit::sliding_window(10_000, MINUTE), Clock::tokio()).unwrap();
     let requests = async |count| {
         for _ in 0..count {
-            limiter.try_acquire(&0).unwrap();
+            _ = limiter.try_acquire(&0).unwrap();
             tokio::time::advance(SECOND / 10).await;
         }
     };

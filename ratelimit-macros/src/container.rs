@@ -168,6 +168,8 @@ struct Member<'a> {
     vis: &'a Visibility,
     sig: &'a Signature,
     block: &'a mut Block,
+    /// Whether it builds a router.
+    routes: bool,
 }
 
 impl<'a> Member<'a> {
@@ -177,7 +179,7 @@ impl<'a> Member<'a> {
         sig: &'a Signature,
         block: &'a mut Block,
     ) -> Self {
-        Self { attrs, vis, sig, block }
+        Self { routes: shape::routes(sig, block), attrs, vis, sig, block }
     }
 }
 
@@ -189,7 +191,7 @@ fn hand_down(
     reach: Reach<'_>,
     elsewhere: &TokenStream,
 ) -> Result<bool> {
-    let (routers, callers): (Vec<_>, Vec<_>) = members.iter().partition(|member| shape::routes(member.sig));
+    let (routers, callers): (Vec<_>, Vec<_>) = members.iter().partition(|member| member.routes);
     let bodies = |members: Vec<&Member<'_>>| {
         members.iter().map(|member| member.block.to_token_stream()).collect::<TokenStream>()
     };
@@ -233,7 +235,7 @@ fn hand_down(
         called.extend(by_callers.called.then_some(name));
     }
 
-    for member in members.iter_mut().filter(|member| !called.is_empty() && !shape::routes(member.sig)) {
+    for member in members.iter_mut().filter(|member| !called.is_empty() && !member.routes) {
         let body = called
             .iter()
             .fold(member.block.to_token_stream(), |body, name| mentions::call_unlimited(body, name, reach));

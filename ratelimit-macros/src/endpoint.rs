@@ -2,7 +2,7 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
-use syn::{Error, GenericParam, Path, Result, ext::IdentExt, parse_quote, spanned::Spanned};
+use syn::{Error, GenericParam, Ident, Path, Result, ext::IdentExt, parse_quote, spanned::Spanned};
 
 use crate::{
     declaration::Declaration,
@@ -26,7 +26,7 @@ pub fn expand(declaration: &Declaration, function: &Function) -> Result<TokenStr
     // A constant would turn the body's own variables of that name into patterns. But where the
     // body calls the name, it means another function.
     if !mentions::calls(function.body.stream(), name) {
-        let name = syn::Ident::new_raw(&name.unraw().to_string(), Span::call_site());
+        let name = Ident::new_raw(&name.unraw().to_string(), Span::call_site());
         preamble.extend(quote!(#[allow(dead_code, non_snake_case)] fn #name() {}));
     }
     let signature = HandlerSignature::new(&function.sig)?;
@@ -159,39 +159,68 @@ impl Endpoint<'_> {
     /// The body goes in a closure, which unlike a nested function sees `Self` and an `impl`'s generics.
     fn value(&self) -> TokenStream {
         let Self { function, signature, runtime, .. } = self;
-        let HandlerSignature { arguments, returns, yields, bounds, .. } = signature;
-        let (asyncness, body) = (&function.sig.asyncness, &function.body);
-        let parameters =
-            arguments.iter().map(|Argument { attrs, pattern, ty }| quote!(#(#attrs)* #pattern: #ty));
-        let passed = arguments.iter().enumerate().map(|(position, argument)| {
-            let (conditions, name) = (conditions(argument), format_ident!("__argument{position}"));
+        let passed = signature.arguments.iter().enumerate().map(|(position, argument)| {
+            let (conditions, name) = (conditions(argument), argument_name(position));
             quote!(#conditions #name)
         });
         let passed = quote!(#(#passed),*);
+        let future = if function.sig.asyncness.is_some() { self.async_block() } else { self.call(&passed) };
         let span = function.sig.output.span().resolved_at(Span::call_site());
-        let bound = |value| bounds.as_ref().map(|bounds| quote!({ #bounds __returns(&#value); }));
-        let (future_bounds, output_bounds) = if asyncness.is_some() {
-            (None, bound(quote!(__output)))
-        } else {
-            (bound(quote!(__future)), None)
-        };
-        let output = if yields.is_some() {
-            quote!(__output)
-        } else {
-            quote_spanned!(span=> #runtime::__private::IntoResponse::into_response(__output))
-        };
-        let finish = quote_spanned!(span=> let __output = __future.await;);
+        let boxed = if signature.yields.is_some() { "boxed" } else { "boxed_response" };
+        let boxed = Ident::new(boxed, span);
+        let boxed = quote_spanned!(span=> #runtime::__private::#boxed(#future));
+        quote!(#runtime::Endpoint::new(&__DECLARATION, |#passed| #boxed))
+    }
+
+    /// What the compiler makes of an `async fn`. An async closure would be shorter, but takes far
+    /// longer to check.
+    fn async_block(&self) -> TokenStream {
+        let HandlerSignature { arguments, returns, .. } = &self.signature;
+        let (bounds, body) = (self.state_bounds(), &self.function.body);
+        let bindings = arguments.iter().enumerate().map(|(position, argument)| {
+            let Argument { attrs, pattern, ty } = argument;
+            let (conditions, name) = (conditions(argument), argument_name(position));
+            // The first binding keeps what the pattern leaves out alive to the end.
+            quote! {
+                #conditions let mut #name: #ty = #name;
+                #(#attrs)* let #pattern = #name;
+            }
+        });
         quote! {
-            #runtime::Endpoint::new(&__DECLARATION, |#passed| #runtime::__private::boxed(async move {
-                let __handler = #asyncness |#(#parameters),*| -> #returns #body;
-                let __future = __handler(#passed);
-                #future_bounds
-                #finish
-                #output_bounds
-                #output
-            }))
+            async move {
+                // A block cannot state its type, so an early return that is never taken does.
+                if let ::core::option::Option::Some(__returned) = ::core::option::Option::None::<#returns> {
+                    #bounds
+                    return __returned;
+                }
+                #(#bindings)*
+                #[allow(unused_braces)]
+                #body
+            }
         }
     }
+
+    /// The call of a plain function that returns a future.
+    fn call(&self, passed: &TokenStream) -> TokenStream {
+        let HandlerSignature { arguments, returns, .. } = &self.signature;
+        let (bounds, body) = (self.state_bounds(), &self.function.body);
+        let parameters =
+            arguments.iter().map(|Argument { attrs, pattern, ty }| quote!(#(#attrs)* #pattern: #ty));
+        quote!({
+            let __handler = |#(#parameters),*| -> #returns #body;
+            let __returned = __handler(#passed);
+            #bounds
+            __returned
+        })
+    }
+
+    fn state_bounds(&self) -> Option<TokenStream> {
+        self.signature.bounds.as_ref().map(|bounds| quote!({ #bounds __returns(&__returned); }))
+    }
+}
+
+fn argument_name(position: usize) -> Ident {
+    format_ident!("__argument{position}")
 }
 
 fn conditions(argument: &Argument) -> TokenStream {

@@ -31,7 +31,8 @@ impl Mentions {
 }
 
 pub fn calls(tokens: TokenStream, name: &Ident) -> bool {
-    Mentions::of(tokens, name, Reach::Free).called
+    // Walking the tokens is slow, and few functions mention their own name.
+    tokens.to_string().contains(&name.to_string()) && Mentions::of(tokens, name, Reach::Free).called
 }
 
 /// Turns each `name(…)` into `name.unlimited()(…)`.
@@ -100,7 +101,8 @@ fn turbofish_length(tokens: &[TokenTree]) -> usize {
 pub fn inline_handler(tokens: TokenStream) -> Option<Span> {
     const ROUTING: [&str; 11] =
         ["get", "post", "put", "patch", "delete", "head", "options", "trace", "connect", "on", "fallback"];
-    const MIDDLEWARE: [&str; 6] = ["layer", "from_fn", "map_re", "HandleError", "handle_error", "spawn"];
+    const NO_ROUTING: [&str; 7] =
+        ["shutdown", "layer", "from_fn", "map_re", "HandleError", "handle_error", "spawn"];
     let tokens: Vec<_> = tokens.into_iter().collect();
     let mut is_annotated = false;
     tokens.iter().enumerate().find_map(|(at, token)| {
@@ -115,12 +117,25 @@ pub fn inline_handler(tokens: TokenStream) -> Option<Span> {
         let is_covered = group.delimiter() == Delimiter::Brace && std::mem::take(&mut is_annotated);
         let is_call =
             is_parenthesised(Some(token)) && matches!(tokens[..at].last(), Some(TokenTree::Ident(_)));
-        if is_covered || (is_call && MIDDLEWARE.iter().any(|name| before.contains(name))) {
+        if is_covered || (is_call && NO_ROUTING.iter().any(|name| before.contains(name))) {
             return None;
         }
         let closure =
             group.stream().into_iter().find(|token| ROUTING.contains(&&*before) && is_punct(token, '|'));
         closure.map(|bar| bar.span()).or_else(|| inline_handler(group.stream()))
+    })
+}
+
+pub fn calls_method(tokens: TokenStream, method: &str) -> bool {
+    let tokens: Vec<_> = tokens.into_iter().collect();
+    tokens.iter().enumerate().any(|(at, token)| match (&tokens[..at], token) {
+        ([.., dot, name], _)
+            if is_punct(dot, '.') && is_word(name, method) && is_parenthesised(Some(token)) =>
+        {
+            true
+        }
+        (_, TokenTree::Group(group)) => calls_method(group.stream(), method),
+        _ => false,
     })
 }
 

@@ -38,14 +38,16 @@ pub fn check_names(declaration: &Declaration) -> TokenStream {
         quote! {
             #[allow(unused_imports, clippy::wildcard_imports)]
             const _: () = {
-                const __NAME: &::core::primitive::str = #name;
-                use #runtime::__private::unlisted::*;
+                let __name: &::core::primitive::str = #name;
                 {
-                    use crate::*;
-                    if let ::core::option::Option::Some(#objection) =
-                        #runtime::__private::objection(__RATELIMIT_POLICIES.names, __NAME)
+                    use #runtime::__private::unlisted::*;
                     {
-                        #fail
+                        use crate::*;
+                        if let ::core::option::Option::Some(#objection) =
+                            #runtime::__private::objection(__RATELIMIT_POLICIES.names, __name)
+                        {
+                            #fail
+                        }
                     }
                 }
             };

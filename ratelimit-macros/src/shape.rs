@@ -4,9 +4,12 @@
 //! a handler for a helper would leave it unlimited.
 
 use quote::ToTokens;
-use syn::{FnArg, GenericArgument, PathArguments, PathSegment, ReturnType, Signature, Type, TypeParamBound};
+use syn::{
+    Block, FnArg, GenericArgument, Generics, Ident, PathArguments, PathSegment, ReturnType, Signature, Type,
+    TypeParamBound, WherePredicate,
+};
 
-use crate::mentions::has_word;
+use crate::mentions::{calls_method, has_word};
 
 const PRIMITIVES: [&str; 16] = [
     "bool", "char", "f32", "f64", "i8", "i16", "i32", "i64", "i128", "isize", "u8", "u16", "u32", "u64",
@@ -15,7 +18,19 @@ const PRIMITIVES: [&str; 16] = [
 /// What middleware and error handlers take, and collections.
 const NO_EXTRACTORS: [&str; 5] = ["Next", "BoxError", "Vec", "HashMap", "Duration"];
 const NO_RESPONSES: [&str; 6] = ["Option", "HashMap", "BTreeMap", "HashSet", "Duration", "Router"];
-const NO_RESPONSE_TRAITS: [&str; 12] = [
+/// Bounds that make a type neither an extractor nor a response.
+const PLAIN_TRAITS: [&str; 23] = [
+    "AsRef",
+    "Copy",
+    "Default",
+    "Deserialize",
+    "DeserializeOwned",
+    "Eq",
+    "Future",
+    "Hash",
+    "Sized",
+    "ToString",
+    "Into",
     "Iterator",
     "IntoIterator",
     "Stream",
@@ -57,8 +72,9 @@ pub fn of(signature: &Signature) -> Shape {
 }
 
 /// Whether a function builds a router or a handler, so that a call in it is no sign of a helper.
-pub fn routes(signature: &Signature) -> bool {
+pub fn routes(signature: &Signature, body: &Block) -> bool {
     has_word(signature.to_token_stream(), |word| word.ends_with("Router") || word == "Handler")
+        || calls_method(body.to_token_stream(), "route")
 }
 
 fn is_future(ty: &Type) -> bool {
@@ -73,7 +89,6 @@ fn is_future(ty: &Type) -> bool {
 }
 
 fn could_extract(ty: &Type, signature: &Signature) -> bool {
-    let extracts = |word: &str| word.starts_with("FromRequest");
     match (ty, last_segment(ty)) {
         (Type::Reference(reference), _) => {
             let is_static = reference.lifetime.as_ref().is_some_and(|lifetime| lifetime.ident == "static");
@@ -81,18 +96,29 @@ fn could_extract(ty: &Type, signature: &Signature) -> bool {
         }
         (Type::ImplTrait(_) | Type::Array(_) | Type::FnPtr(_) | Type::Ptr(_), _) => false,
         (_, Some(segment)) if signature.generics.type_params().any(|param| param.ident == segment.ident) => {
-            let generics = &signature.generics;
-            has_word(generics.to_token_stream(), extracts)
-                || has_word(generics.where_clause.to_token_stream(), extracts)
+            bounds_of(&segment.ident, &signature.generics).any(|bound| !is_among(bound, &PLAIN_TRAITS))
         }
         (_, Some(segment)) => !is_among(segment, &PRIMITIVES) && !is_among(segment, &NO_EXTRACTORS),
         _ => true,
     }
 }
 
+fn bounds_of<'a>(name: &'a Ident, generics: &'a Generics) -> impl Iterator<Item = &'a PathSegment> {
+    let declared =
+        generics.type_params().filter(move |param| param.ident == *name).map(|param| &param.bounds);
+    let predicates = generics.where_clause.iter().flat_map(|clause| &clause.predicates);
+    let added = predicates.filter_map(move |predicate| match predicate {
+        WherePredicate::Type(bounded) if last_segment(&bounded.bounded_ty)?.ident == *name => {
+            Some(&bounded.bounds)
+        }
+        _ => None,
+    });
+    traits(declared.chain(added).flatten())
+}
+
 fn could_respond(ty: &Type) -> bool {
     if let Type::ImplTrait(opaque) = ty {
-        return traits(&opaque.bounds).any(|bound| !is_among(bound, &NO_RESPONSE_TRAITS));
+        return traits(&opaque.bounds).any(|bound| !is_among(bound, &PLAIN_TRAITS));
     }
     let Some(segment) = last_segment(ty) else { return true };
     match first_argument(segment) {

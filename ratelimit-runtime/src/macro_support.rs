@@ -160,6 +160,11 @@ pub fn boxed<R>(future: impl Future<Output = R> + Send + 'static) -> HandlerFutu
     Box::pin(future)
 }
 
+#[inline]
+pub fn boxed_response(future: impl Future<Output: IntoResponse> + Send + 'static) -> HandlerFuture<Response> {
+    Box::pin(async { future.await.into_response() })
+}
+
 /// `IsFuture::<T>::ANSWER` is the inherent constant if `T` is a future, and the trait's if not.
 #[derive(Debug)]
 pub struct IsFuture<T: ?Sized>(std::marker::PhantomData<T>);

@@ -1,4 +1,10 @@
-use axum::{Router, extract::Path, response::IntoResponse, routing::post};
+use axum::{
+    Router,
+    extract::{FromRequestParts, Path},
+    http::Method,
+    response::IntoResponse,
+    routing::post,
+};
 use ratelimit_runtime::{disable_rate_limiting, enable_rate_limiting};
 
 use crate::{limiter, passes, support::Client};
@@ -216,4 +222,22 @@ fn the_table_lists_handlers_and_no_helpers() {
     for helper in ["Orders::load", "names", "count", "authenticate"] {
         assert!(!names.contains(&helper), "{helper} in {names:?}");
     }
+}
+
+trait Caller: FromRequestParts<()> {}
+
+impl Caller for Method {}
+
+#[enable_rate_limiting("once")]
+mod generic {
+    pub async fn by_supertrait<C>(_: C)
+    where
+        C: super::Caller,
+    {
+    }
+}
+
+#[tokio::test]
+async fn an_unknown_bound_may_be_an_extractors() {
+    assert_eq!(passes(post(generic::by_supertrait::<Method>)).await, 1);
 }

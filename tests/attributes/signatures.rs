@@ -1,5 +1,5 @@
 use futures_util::{Stream, StreamExt, stream};
-use std::{convert::Infallible, fmt::Display, marker::PhantomData, pin::Pin};
+use std::{convert::Infallible, error::Error, fmt::Display, marker::PhantomData, pin::Pin, sync::Arc};
 
 use axum::{
     Json, Router,
@@ -244,4 +244,24 @@ async fn stacked_attributes_all_apply_and_arguments_may_be_constants() {
     for route in [post(stacked::both), post(stacked::aliased), post(stacked::heavy)] {
         assert_eq!(passes(route).await, 1);
     }
+}
+
+/// Counts its clones, so that it shows which arguments are still alive.
+type Probe = State<Arc<()>>;
+
+#[enable_rate_limiting("once")]
+async fn alive(
+    _: Probe,
+    State(_): Probe,
+    State(mut last): Probe,
+) -> Result<Box<str>, Box<dyn Error + Send + Sync>> {
+    #![allow(clippy::needless_return)]
+    last = last.clone();
+    return Ok(Arc::strong_count(&last).to_string().parse::<u8>()?.to_string().into());
+}
+
+#[tokio::test]
+async fn an_argument_lives_to_the_end_even_if_its_pattern_ignores_it() {
+    let probe = State(Arc::new(()));
+    assert_eq!(&*alive.unlimited()(probe.clone(), probe.clone(), probe).await.unwrap(), "3");
 }

@@ -223,3 +223,28 @@ async fn a_proxy_setting_that_cannot_work_fails_at_startup() {
         assert!(error.contains(expected), "{error}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_proxy_setting_that_misses_the_real_proxy_is_warned_of() {
+    let settings = [
+        (Proxy::trusted(XFF, ["127.0.0.1"]), 1),
+        (Proxy::trusted("forwarded", ["10.0.0.0/8"]), 1),
+        (Proxy::hops(XFF, 2), 1),
+        (Proxy::hops(XFF, 1), 0),
+        (Proxy::trusted(XFF, [""; 0]), 0),
+    ];
+    for (proxy, warnings) in settings {
+        let logs = logs::capture();
+        let app = app(builder!().proxy(proxy.clone()));
+        assert_eq!(via_proxy(&app).header(XFF, "203.0.113.1").times(2).await, [200, 200]);
+        assert_eq!(logs.containing("WARN").len(), warnings, "{proxy:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_call_of_allow_adds_to_the_list() {
+    let app = app(builder!().allow(["192.0.2.1"]).allow(["192.0.2.2"]));
+    for (client, passes) in [("192.0.2.1", 5), ("192.0.2.2", 5), ("192.0.2.3", 2)] {
+        assert_eq!(app.get("/").from(client).passes_of(5).await, passes, "{client}");
+    }
+}

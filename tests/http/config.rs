@@ -286,3 +286,23 @@ async fn one_switch_turns_limiting_off_and_says_so() {
     pass_seconds(1).await;
     assert_eq!(app.get("/login").passes_of(5).await, 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lone_table_of_options_changes_every_limit_of_its_policy() {
+    let described = |text| {
+        let in_code = per_minute(1).and(per_minute(2)).report_only();
+        limits(builder!().policy("login", in_code).config(config(text))).remove(0)
+    };
+    assert_eq!(described("policies.login.unlimited = true"), "login: ");
+    assert_eq!(described("policies.login.report_only = false").matches("report only").count(), 0);
+    assert_eq!(described("[[policies.login]]\nreport_only = false").matches("report only").count(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handle_refuses_once_a_reload_has_made_its_policy_a_plan() {
+    let builder = builder!().policy("login", Policy::plan(|_| per_minute(1)));
+    let limiter = builder.config(login_limit("limit = 1\nwindow = '1m'")).build().unwrap();
+    let handle = limiter.handle("login").unwrap();
+    limiter.reload(Config::default()).unwrap();
+    assert_eq!(handle.acquire("ada").await.unwrap_err().status(), 500);
+}

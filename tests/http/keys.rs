@@ -1,13 +1,19 @@
 //! Whose a limit is.
 
-use std::net::IpAddr;
+use std::{
+    net::IpAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
 
 use axum::{Router, response::IntoResponse, routing::get};
 use ratelimit_runtime::{Key, Limit, Policy, RateLimiter};
 
 use crate::{
     builder,
-    support::{Call, Client, MINUTE, ok, per_minute},
+    support::{Call, Client, MINUTE, logs, ok, per_minute},
 };
 
 #[derive(Clone)]
@@ -162,4 +168,39 @@ fn a_plan_cannot_be_used_by_hand() {
             .to_string()
             .contains("a plan cannot be used by hand")
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn by_hand_a_pair_of_text_and_address_needs_both() {
+    let (limiter, _) = serve(Limit::fixed_window(1, MINUTE).per(Key::manual().and(Key::ip())));
+    let handle = limiter.handle("p").unwrap();
+    let passes = async |name, address: &str| handle.acquire((name, address.parse().unwrap())).await.is_ok();
+    assert!(passes("ada", "2001:db8::1").await && !passes("ada", "2001:db8::2").await);
+    assert!(passes("ada", "192.0.2.1").await && passes("bob", "192.0.2.1").await);
+    assert_eq!(handle.acquire("ada").await.unwrap_err().status(), 500);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_misspelt_path_parameter_is_warned_of_once() {
+    let logs = logs::capture();
+    assert_eq!(once_per(Key::path_param("di")).get("/a/1").times(3).await, [200, 429, 429]);
+    assert!(logs.only("WARN").contains("path parameter's name"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_plan_is_asked_once_whether_or_not_the_request_needs_a_future() {
+    let limit = Limit::fixed_window(1, MINUTE);
+    for (chosen, second) in [(limit.per_ip(), 429), (limit.queue(1).per_ip(), 200)] {
+        let asked = Arc::new(AtomicUsize::new(0));
+        let plan = |chosen: Policy| {
+            let asked = asked.clone();
+            Policy::plan(move |_| {
+                asked.fetch_add(1, Relaxed);
+                chosen.clone()
+            })
+        };
+        let (_, app) = serve(plan(per_minute(9)).and(plan(chosen)).and(plan(per_minute(8))));
+        assert_eq!(app.get("/").times(2).await, [200, second]);
+        assert_eq!(asked.load(Relaxed), 6);
+    }
 }

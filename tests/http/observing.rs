@@ -118,3 +118,24 @@ async fn keys_evictions_and_fallbacks_are_counted() {
     })
     .await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_wrong_set_up_counts_as_an_error() {
+    with_metrics(async |assert_metrics| {
+        assert_eq!(app(per_minute(1)).get("/users/1").without_peer().status().await, 500);
+        assert_metrics(&[r#"ratelimit_requests_total{policy="p",result="error"} 1"#]);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_observer_hears_of_each_request() {
+    with_metrics(async |assert_metrics| {
+        let limiter =
+            builder!().observer(Metrics::default()).observer(Metrics::default()).global(per_minute(1));
+        let app = Router::new().route("/", get(ok)).layer(limiter.build().unwrap().layer());
+        assert_eq!(app.get("/").status().await, 200);
+        assert_metrics(&[r#"ratelimit_requests_total{policy="global",result="admitted"} 2"#]);
+    })
+    .await;
+}

@@ -6,7 +6,9 @@ use axum::{
     middleware::{Next, from_fn},
     routing::{any, get, post},
 };
-use ratelimit_runtime::{Builder, Key, Limit, RateLimiter, disable_rate_limiting, enable_rate_limiting};
+use ratelimit_runtime::{
+    Builder, Key, Limit, Policy, RateLimiter, disable_rate_limiting, enable_rate_limiting,
+};
 
 use crate::{
     builder,
@@ -228,4 +230,23 @@ async fn a_global_refusal_neither_runs_a_policys_closures_nor_guesses_its_key() 
     assert_eq!(app.get("/anonymous").times(2).await, [200, 429]);
     assert_eq!(app.get("/hourly?ada").await.retry_after(), Some(1));
     assert_eq!(app.get("/weighted?ada").await.retry_after(), Some(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_policys_wait_covers_a_global_plan() {
+    let plan = Policy::plan(|_| Limit::fixed_window(2, 10 * MINUTE).per_ip());
+    let app = Router::new().route("/", get(one)).layer(policies().global(plan).build().unwrap().layer());
+    assert_eq!(app.get("/").status().await, 200);
+    assert_eq!(app.get("/").await.retry_after(), Some(600));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_says_once_if_no_layer_applies_the_global_limit() {
+    let logs = logs::capture();
+    let limiter = with_global(1);
+    let app = Router::new().route("/", get(ok)).route_layer(limiter.policy_layer("nine").unwrap());
+    assert_eq!(app.clone().layer(limiter.layer()).get("/").times(2).await, [200, 429]);
+    assert_eq!(logs.containing("WARN"), [""; 0]);
+    assert_eq!(app.get("/").times(2).await, [200, 200]);
+    assert!(logs.only("WARN").contains(".layer(limiter.layer())"));
 }

@@ -17,7 +17,7 @@ async fn a_rate_is_a_count_in_a_period_whatever_the_burst() {
 #[tokio::test(start_paused = true)]
 async fn no_part_of_a_token_is_lost_between_requests() {
     let limiter = limiter(Limit::token_bucket(1, SECOND).burst(5));
-    limiter.try_acquire_many(&0, 5).unwrap();
+    _ = limiter.try_acquire_many(&0, 5).unwrap();
     let mut passes = 0;
     for _ in 0..26 {
         advance(400 * MILLI).await;
@@ -30,7 +30,7 @@ async fn no_part_of_a_token_is_lost_between_requests() {
 async fn a_limit_for_a_year_still_refuses_after_a_month() {
     for limit in timed(5, YEAR) {
         let limiter = limiter(limit);
-        limiter.try_acquire_many(&0, 5).unwrap();
+        _ = limiter.try_acquire_many(&0, 5).unwrap();
         advance(30 * 86_400 * SECOND).await;
         assert!(limiter.try_acquire(&0).is_err(), "{limit}");
     }

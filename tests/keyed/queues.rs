@@ -9,7 +9,7 @@ use crate::{MILLI, SECOND, YEAR, limiter, timed};
 #[tokio::test(start_paused = true)]
 async fn there_is_no_queue_by_default() {
     let limiter = limiter(Limit::fixed_window(1, SECOND));
-    limiter.acquire(&0).await.unwrap();
+    _ = limiter.acquire(&0).await.unwrap();
     assert_eq!(limiter.acquire(&0).await.unwrap_err().reason(), Reason::LimitReached);
 }
 
@@ -57,7 +57,7 @@ async fn a_waiter_wakes_when_its_permit_is_due_and_hardly_otherwise() {
                     polls += 1;
                     wait.as_mut().poll(cx)
                 });
-                counted.await.unwrap();
+                _ = counted.await.unwrap();
                 (start.elapsed(), polls)
             })
         });
@@ -72,7 +72,7 @@ async fn a_waiter_wakes_when_its_permit_is_due_and_hardly_otherwise() {
 #[tokio::test(start_paused = true)]
 async fn a_reset_serves_waiters_and_tells_the_next_its_new_time() {
     let limiter = limiter(Limit::token_bucket(1, 20 * SECOND).queue(2));
-    limiter.try_acquire(&0).unwrap();
+    _ = limiter.try_acquire(&0).unwrap();
     let start = Instant::now();
     let wait = async || limiter.acquire(&0).await.map(|_| start.elapsed().as_secs());
     let reset = async {
@@ -85,7 +85,7 @@ async fn a_reset_serves_waiters_and_tells_the_next_its_new_time() {
 #[tokio::test(start_paused = true)]
 async fn the_longest_wait_counts_those_ahead_until_they_leave() {
     let limiter = limiter(Limit::fixed_window(1, SECOND).queue(99).max_wait(2 * SECOND));
-    limiter.try_acquire(&0).unwrap();
+    _ = limiter.try_acquire(&0).unwrap();
     let mut ahead = [0; 2].map(|_| Box::pin(limiter.acquire(&0)));
     assert!(poll!(&mut ahead[0]).is_pending() && poll!(&mut ahead[1]).is_pending());
     let refusal = limiter.acquire(&0).await.unwrap_err();
@@ -100,7 +100,7 @@ async fn a_waiter_that_newer_ones_keep_passing_gives_up() {
     let limit =
         Limit::fixed_window(1, SECOND).queue(2).queue_order(QueueOrder::NewestFirst).max_wait(1500 * MILLI);
     let limiter = limiter(limit);
-    limiter.try_acquire(&0).unwrap();
+    _ = limiter.try_acquire(&0).unwrap();
     let (mut older, mut newer) = (pin!(limiter.acquire(&0)), pin!(limiter.acquire(&0)));
     assert!(poll!(&mut older).is_pending() && poll!(&mut newer).is_pending());
     let (older, newer) = tokio::join!(older, newer);
@@ -119,7 +119,7 @@ async fn the_wait_behind_a_queue_is_true() {
         let order = [QueueOrder::OldestFirst, QueueOrder::NewestFirst][round % 2];
         let limit = timed(10, SECOND)[round % 3].queue(1000).queue_order(order).max_wait(YEAR);
         let limiter = limiter(limit);
-        limiter.try_acquire_many(&0, 10).unwrap();
+        _ = limiter.try_acquire_many(&0, 10).unwrap();
         let (length, heaviest) = ([3, 100][round / 6 % 2], [1, 7][round / 12 % 2]);
         let mut waiters = Vec::new();
         for _ in 0..length {
@@ -150,7 +150,7 @@ async fn the_wait_behind_a_queue_is_true() {
 #[tokio::test(start_paused = true)]
 async fn a_reset_shortens_the_wait_behind_a_long_queue_and_the_key_goes_when_all_have_left() {
     let limiter = limiter(Limit::fixed_window(10, 10 * SECOND).queue(99).max_wait(YEAR));
-    limiter.try_acquire_many(&0, 10).unwrap();
+    _ = limiter.try_acquire_many(&0, 10).unwrap();
     let mut waiters: Vec<_> = (0..69).map(|_| Box::pin(limiter.acquire(&0))).collect();
     assert!(waiters.iter_mut().all(|waiter| waiter.now_or_never().is_none()));
     let wait = || limiter.try_acquire(&0).unwrap_err().retry_after();

@@ -148,8 +148,8 @@ async fn a_key_can_be_spent_refunded_looked_at_and_reset_by_hand() {
         let handle = limiter.handle("p").unwrap();
         let remaining = async || handle.peek("ada").await.unwrap().unwrap().remaining;
         assert_eq!((remaining().await, remaining().await), (3, 3));
-        handle.acquire_many("ada", 2).await.unwrap().refund();
-        handle.acquire_many("ada", 2).await.unwrap();
+        handle.acquire_with_cost("ada", 2).await.unwrap().refund();
+        _ = handle.acquire_with_cost("ada", 2).await.unwrap();
         assert_eq!(remaining().await, 1);
         assert_eq!(
             app.get("/").header("key", "ada").times(2).await,
@@ -170,11 +170,11 @@ async fn a_refund_returns_its_own_permits_once_and_only_while_they_are_out() {
         let remaining = async || handle.peek("").await.unwrap().unwrap().remaining;
         let (forgotten, early) = (handle.acquire("").await.unwrap(), handle.acquire("").await.unwrap());
         sleep(5 * MOMENT).await;
-        handle.acquire("").await.unwrap();
+        _ = handle.acquire("").await.unwrap();
         early.refund();
         assert_eq!(remaining().await, 1, "{limit}");
         sleep(3 * SECOND).await;
-        handle.acquire_many("", 3).await.unwrap();
+        _ = handle.acquire_with_cost("", 3).await.unwrap();
         forgotten.refund();
         assert_eq!(remaining().await, 0, "{limit}");
     }

@@ -8,7 +8,8 @@ pub(crate) fn micros(span: Duration) -> Micros {
     span.as_nanos().div_ceil(1000).try_into().unwrap_or(u64::MAX)
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Algorithm {
     FixedWindow,
     SlidingWindow,

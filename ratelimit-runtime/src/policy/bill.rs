@@ -161,6 +161,10 @@ impl<'a> Bill<'a> {
                 }
             }
             (Purpose::Foresee, None) => return Ok(()),
+            (Purpose::ByHand { .. }, None) => {
+                let fault = format_args!("its key has an address in it: give the handle `(text, address)`");
+                return Err(misconfigured(self.settings, policy, fault));
+            }
             (_, None) if options.report_only => {
                 complain_of(policy, format_args!("{NO_ADDRESS}"));
                 return Ok(());

@@ -7,7 +7,7 @@ use axum::http::StatusCode;
 
 use super::{
     definition::Policy,
-    network::Networks,
+    network::Cidr,
     observer::Watch,
     partition::Digest,
     proxy::Forwarding,
@@ -31,7 +31,7 @@ pub(super) struct Blueprint {
 pub(super) struct Declared {
     pub enabled: bool,
     pub forwarding: Option<Forwarding>,
-    pub allow: Networks,
+    pub allow: Vec<Cidr>,
     pub ipv6_prefix: u8,
     pub status: StatusCode,
     pub quota_headers: Option<QuotaHeaders>,
@@ -45,7 +45,7 @@ impl Default for Blueprint {
             declared: Declared {
                 enabled: true,
                 forwarding: None,
-                allow: Networks::default(),
+                allow: Vec::new(),
                 ipv6_prefix: 56,
                 status: StatusCode::TOO_MANY_REQUESTS,
                 quota_headers: None,

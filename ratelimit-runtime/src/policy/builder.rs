@@ -1,4 +1,4 @@
-use std::{fmt, sync::Arc};
+use std::fmt;
 
 use axum::{
     http::{StatusCode, request::Parts},
@@ -10,7 +10,7 @@ use super::{
     config::Config,
     definition::IntoPolicy,
     limiter::RateLimiter,
-    network::{BadCidr, Networks},
+    network::{BadCidr, Cidr},
     observer::Observer,
     problem::{BuildError, Problem},
     proxy::Proxy,
@@ -77,11 +77,12 @@ impl Builder {
         self
     }
 
-    /// The addresses and CIDR ranges whose requests are never limited.
+    /// Adds addresses and CIDR ranges whose requests are never limited.
     pub fn allow(mut self, clients: impl IntoIterator<Item: AsRef<str>>) -> Self {
         let mut note = |error: BadCidr| self.problems.push(Problem::setting("allow", error.to_string()));
-        let ranges = clients.into_iter().filter_map(|client| client.as_ref().parse().map_err(&mut note).ok());
-        self.blueprint.declared.allow = Networks::new(&ranges.collect::<Vec<_>>());
+        let ranges =
+            clients.into_iter().filter_map(|client| client.as_ref().parse::<Cidr>().map_err(&mut note).ok());
+        self.blueprint.declared.allow.extend(ranges);
         self
     }
 
@@ -115,9 +116,9 @@ impl Builder {
         self
     }
 
-    /// Tells `observer` what the limiter does.
+    /// Tells `observer` what the limiter does, after any that were added before.
     pub fn observer(mut self, observer: impl Observer) -> Self {
-        self.blueprint.watch.observer = Some(Arc::new(observer));
+        self.blueprint.watch.add(observer);
         self
     }
 

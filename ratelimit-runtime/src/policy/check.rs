@@ -46,7 +46,7 @@ impl<'a> Check<'a> {
         bill.note_fallbacks(&self.order.target);
         let mut grants = Grants::new();
         if let Err(denial) = Store::take_now(&mut bill.claims, &mut grants) {
-            let also = Store::check_now(&self.claims_of_a_retry());
+            let also = Store::check_now(&self.claims_of_a_retry(&mut Choices::default()));
             return Err(self.reject(&bill, denial, also));
         }
         let mut admission = Admission::default();
@@ -75,7 +75,8 @@ impl<'a> Check<'a> {
             Ok(mut grants) => self.keep(&bill, &bill.claims, &mut grants, &mut admission),
             Err(denial) => {
                 let waits = denial.refusal.retry_after().is_some();
-                let claims = if waits { self.claims_of_a_retry() } else { Vec::new() };
+                let mut choices = Choices::default();
+                let claims = if waits { self.claims_of_a_retry(&mut choices) } else { Vec::new() };
                 return Err(self.reject(&bill, denial, store.check(&claims).await));
             }
         }
@@ -99,13 +100,22 @@ impl<'a> Check<'a> {
     }
 
     /// The claims of [`Order::also`], as far as they can be known here.
-    fn claims_of_a_retry(&mut self) -> Vec<Claim<'a>> {
+    fn claims_of_a_retry<'c>(&mut self, choices: &'c mut Choices) -> Vec<Claim<'c>>
+    where
+        'a: 'c,
+    {
         let Some(also) = &self.order.also else { return Vec::new() };
         // The global limit has been passed already, and the others lie ahead.
-        let purpose = if matches!(also, Target::Global) { Purpose::Enforce } else { Purpose::Foresee };
+        let purpose = match (also, self.subject.request.as_deref()) {
+            (Target::Global, Some(request)) => {
+                choices.make_now(self.settings, also, request);
+                Purpose::Enforce
+            }
+            _ => Purpose::Foresee,
+        };
         let mut bill = Bill::new(self.settings, purpose);
         let is_known = also.policies(self.settings).all(|policy| policy.is_ok());
-        if is_known && bill.add_limits(also, &[], &mut self.subject).is_ok() {
+        if is_known && bill.add_limits(also, &choices.0, &mut self.subject).is_ok() {
             bill.claims.into_vec()
         } else {
             Vec::new()

@@ -20,14 +20,17 @@ use crate::{algorithm::Quota, store::Refusal};
 /// One policy, for keys such as an account name in a body or the sender of a WebSocket message.
 ///
 /// The key stands in for that of each of the policy's limits, other than those for everyone. So a
-/// header's value, or the address for a per-IP limit, reaches the counter that requests use.
+/// header's value, or the address for a per-IP limit, reaches the counter that requests use. Of keys joined
+/// by [`or`](crate::Key::or), it stands in for the first that it can.
 #[derive(Clone)]
 pub struct PolicyHandle {
     limiter: RateLimiter,
     name: Arc<str>,
 }
 
-/// A key for a [`PolicyHandle`]: text, or an address. The two never share a counter.
+/// A key for a [`PolicyHandle`]: text, an address, or both as `(&str, IpAddr)`.
+///
+/// Both are for a key such as `Key::manual().and(Key::ip())`. Text and addresses never share a counter.
 #[derive(Clone, Copy)]
 pub struct ManualKey<'a> {
     text: Option<&'a str>,
@@ -35,6 +38,7 @@ pub struct ManualKey<'a> {
 }
 
 /// Permits that were taken by hand. Dropping it releases those of concurrency limits.
+#[must_use = "a concurrency permit is released as soon as it is dropped"]
 pub struct Reservation(Admission);
 
 impl RateLimiter {
@@ -57,14 +61,14 @@ impl PolicyHandle {
     /// # Errors
     /// If a limit refuses. The [`Rejection`] can be returned from a handler.
     pub async fn acquire(&self, key: impl Into<ManualKey<'_>>) -> Result<Reservation, Rejection> {
-        self.acquire_many(key, 1).await
+        self.acquire_with_cost(key, 1).await
     }
 
     /// [`acquire`](Self::acquire) at a `cost`, of at least 1, to the time-based limits.
     ///
     /// # Errors
     /// If a limit refuses.
-    pub async fn acquire_many(
+    pub async fn acquire_with_cost(
         &self,
         key: impl Into<ManualKey<'_>>,
         cost: u64,
@@ -145,6 +149,12 @@ impl<'a> From<&'a String> for ManualKey<'a> {
 impl From<IpAddr> for ManualKey<'_> {
     fn from(address: IpAddr) -> Self {
         Self { text: None, client: Some(address.into()) }
+    }
+}
+
+impl<'a> From<(&'a str, IpAddr)> for ManualKey<'a> {
+    fn from((text, address): (&'a str, IpAddr)) -> Self {
+        Self { text: Some(text), client: Some(address.into()) }
     }
 }
 

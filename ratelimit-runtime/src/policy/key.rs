@@ -71,6 +71,9 @@ impl Key {
     }
 
     /// Part of a request extension, such as the user that authentication inserted.
+    ///
+    /// Its kind is the type's name without its path. In a plan's branches use [`value`](Self::value),
+    /// which names the kind.
     pub fn extension<T, V>(part: impl Fn(&T) -> V + Send + Sync + 'static) -> Self
     where
         T: Send + Sync + 'static,

@@ -31,6 +31,7 @@ pub struct KeyedLimiter<K> {
 
 /// Permits from a [`KeyedLimiter`]. Dropping it releases them if the limit is on concurrency.
 #[derive(Debug)]
+#[must_use = "a concurrency permit is released as soon as it is dropped"]
 pub struct Permit {
     _lease: Option<Lease>,
 }

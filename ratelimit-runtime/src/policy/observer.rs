@@ -69,7 +69,23 @@ pub(super) struct Watch {
     pub clock: Clock,
 }
 
+struct Both<T>(Arc<dyn Observer>, T);
+
+impl<T: Observer> Observer for Both<T> {
+    fn observe(&self, event: &Event<'_>) {
+        self.0.observe(event);
+        self.1.observe(event);
+    }
+}
+
 impl Watch {
+    pub fn add(&mut self, observer: impl Observer) {
+        self.observer = Some(match self.observer.take() {
+            Some(earlier) => Arc::new(Both(earlier, observer)),
+            None => Arc::new(observer),
+        });
+    }
+
     #[inline]
     pub fn tell(&self, event: Event<'_>) {
         if let Some(observer) = &self.observer {

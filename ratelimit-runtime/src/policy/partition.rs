@@ -123,7 +123,8 @@ impl Partitioner {
         let mut fell_back = false;
         if self.write(key, subject, &mut fields).is_none() {
             fields.0.truncate(kind_only);
-            if let Some(text) = subject.text {
+            // Text alone for a pair would put all addresses under one counter.
+            if let Some(text) = subject.text.filter(|_| !matches!(key.source, Source::And(_))) {
                 fields.push(Tag::Text, text.as_bytes());
             } else {
                 fields.push(Tag::Fallback, &self.address_group(subject.client?).to_be_bytes());

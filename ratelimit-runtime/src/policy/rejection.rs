@@ -96,7 +96,8 @@ impl Rejection {
 
     /// How long until the same request would pass, if the client sends nothing meanwhile.
     ///
-    /// `None` for concurrency limits, and where no wait would help.
+    /// `None` for concurrency limits, and where no wait would help. It cannot cover a limit that a
+    /// closure further in has yet to choose, nor a global [`plan_async`](crate::Policy::plan_async).
     #[must_use]
     pub fn retry_after(&self) -> Option<Duration> {
         self.refusal.retry_after()

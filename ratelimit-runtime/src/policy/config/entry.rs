@@ -22,14 +22,17 @@ use crate::{
     store::QueueOrder,
 };
 
-/// One table, or a list of them for combined limits.
 #[derive(Clone, Debug)]
-pub(super) struct Entries(Vec<Entry>);
+pub(super) enum Entries {
+    Table(Box<Entry>),
+    /// For combined limits.
+    List(Vec<Entry>),
+}
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table that describes a limit")]
-struct Entry {
-    algorithm: Option<AlgorithmName>,
+pub(super) struct Entry {
+    algorithm: Option<Algorithm>,
     limit: Option<u64>,
     window: Option<Text<Duration>>,
     per: Option<Text<Key>>,
@@ -45,35 +48,21 @@ struct Entry {
     unlimited: bool,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum AlgorithmName {
-    FixedWindow,
-    SlidingWindow,
-    TokenBucket,
-    Concurrency,
-}
-
-impl From<AlgorithmName> for Algorithm {
-    fn from(name: AlgorithmName) -> Self {
-        match name {
-            AlgorithmName::FixedWindow => Self::FixedWindow,
-            AlgorithmName::SlidingWindow => Self::SlidingWindow,
-            AlgorithmName::TokenBucket => Self::TokenBucket,
-            AlgorithmName::Concurrency => Self::Concurrency,
-        }
-    }
-}
-
 impl Entries {
     /// The first entry changes the first limit in code, and so on. Any beyond those add limits.
+    /// A lone table of options changes every limit.
     pub fn lay_over(self, name: &str, code: Option<Policy>, problems: &mut Vec<Problem>) -> Policy {
-        if self.0.is_empty() {
+        let mut in_code = code.map(|policy| policy.parts).unwrap_or_default().into_iter();
+        let entries = match self {
+            Self::Table(entry) if entry.describes_a_limit() => vec![*entry],
+            Self::Table(options) => vec![*options; in_code.len().max(1)],
+            Self::List(entries) => entries,
+        };
+        if entries.is_empty() {
             problems.push(Problem::policy(name, "its list of limits is empty"));
         }
-        let mut in_code = code.into_iter().flat_map(|policy| policy.parts);
         let mut parts = Vec::new();
-        for entry in self.0 {
+        for entry in entries {
             let code = in_code.next();
             match entry.lay_over(code) {
                 Ok(part) => parts.extend(part),
@@ -130,7 +119,7 @@ impl Entry {
     }
 
     fn limit(self, code: Option<Limit>, key: Option<Key>) -> Result<Body, String> {
-        let algorithm = self.algorithm.map(Algorithm::from).or(code.map(|limit| limit.algorithm));
+        let algorithm = self.algorithm.or(code.map(|limit| limit.algorithm));
         let count = self.limit.or(code.map(|limit| limit.count));
         let window = match (self.window, algorithm) {
             (Some(Text(window)), _) => Some(window),
@@ -171,21 +160,21 @@ impl<'de> Deserialize<'de> for Entries {
         struct OneOrMany;
 
         impl<'de> Visitor<'de> for OneOrMany {
-            type Value = Vec<Entry>;
+            type Value = Entries;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.write_str("a table that describes a limit, or a list of them")
             }
 
-            fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Vec<Entry>, A::Error> {
-                Ok(vec![Entry::deserialize(MapAccessDeserializer::new(table))?])
+            fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Entries, A::Error> {
+                Deserialize::deserialize(MapAccessDeserializer::new(table)).map(Entries::Table)
             }
 
-            fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Vec<Entry>, A::Error> {
-                Vec::deserialize(SeqAccessDeserializer::new(list))
+            fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Entries, A::Error> {
+                Deserialize::deserialize(SeqAccessDeserializer::new(list)).map(Entries::List)
             }
         }
 
-        deserializer.deserialize_any(OneOrMany).map(Self)
+        deserializer.deserialize_any(OneOrMany)
     }
 }

@@ -17,7 +17,7 @@ use self::{
 };
 use super::{
     blueprint::Declared,
-    network::{Cidr, Networks},
+    network::Cidr,
     problem::Problem,
     proxy::{Forwarding, Peer, Trust},
     rejection::QuotaHeaders,
@@ -79,7 +79,7 @@ impl Config {
         Declared {
             enabled: self.enabled.unwrap_or(code.enabled),
             forwarding: self.proxy.map(|proxy| proxy.0).or(code.forwarding),
-            allow: self.allow.map_or(code.allow, |ranges| Networks::new(&Text::values(ranges))),
+            allow: self.allow.map_or(code.allow, Text::values),
             ipv6_prefix: self.ipv6_prefix.unwrap_or(code.ipv6_prefix),
             status: self.status.map_or(code.status, |status| status.0),
             quota_headers: self.quota_headers.or(code.quota_headers),
