@@ -1,5 +1,7 @@
 //! What the benchmarks share: limits that are alike, requests, and an interleaved race.
 
+mod bare;
+
 use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr},
     time::Duration,
@@ -15,6 +17,8 @@ use axum::{
 use futures_util::FutureExt;
 use ratelimit_runtime::{Builder, Limit, Policy, RateLimiter, enable_rate_limiting};
 use tower::Service;
+
+pub use crate::bare::under_bare_layer;
 
 pub const HOUR: Duration = Duration::from_secs(3600);
 /// More than any run sends to one key.

@@ -63,6 +63,22 @@ async fn a_queue_goes_on_locally() {
 }
 
 #[tokio::test]
+async fn an_outage_does_not_start_a_wait_anew() {
+    let mut redis = Redis::start(&[]);
+    let limit = Limit::concurrency(1).queue(2).max_wait(3 * SECOND);
+    let replica = Replica::new(patient(&redis.url()).await, limit.per_ip());
+    let _running = replica.app.get("/stream").start().await;
+    let start = Instant::now();
+    let waiters = [(); 2].map(|()| tokio::spawn(replica.app.get("/stream").start()));
+    sleep(2 * SECOND).await;
+    redis.process.kill();
+    // One gets the local permit and keeps it. The other has a second left.
+    let responses = futures_util::future::try_join_all(waiters).await.unwrap();
+    assert_eq!(responses.iter().filter(|response| response.status() == 429).count(), 1);
+    assert!((3 * SECOND..SECOND * 9 / 2).contains(&start.elapsed()), "{:?}", start.elapsed());
+}
+
+#[tokio::test]
 async fn a_silent_server_holds_requests_up_for_one_deadline_and_gets_no_backlog() {
     let logs = logs::capture();
     let redis = Redis::start(&[]);

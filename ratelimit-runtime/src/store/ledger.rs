@@ -1,6 +1,6 @@
 //! Takes a request's claims wherever their usage is kept, and gives them back.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use super::{
     claim::{Book, Claim, Denial, Grants, Taken, check_in_memory, take_in_memory},
@@ -8,7 +8,7 @@ use super::{
     decision::{Ask, Decision, Mode, Reason, Refusal},
     shared::{OnOutage, Outage, Shared},
 };
-use crate::algorithm::{Quota, Receipt};
+use crate::algorithm::{Quota, Receipt, micros};
 
 /// Memory, and perhaps a store that is shared with other processes.
 #[derive(Clone, Default)]
@@ -109,7 +109,13 @@ impl Store {
         let mut queue = first.queue;
         if let Some(shared) = self.shared_for(first) {
             let outcome = match &mut queue {
-                Some(queue) => shared.wait(first, queue, || progress.queued(first)).await,
+                Some(queue) => {
+                    let start = Instant::now();
+                    let outcome = shared.wait(first, queue, || progress.queued(first)).await;
+                    // After an outage the wait goes on in memory, for what is left of it.
+                    queue.max_wait = queue.max_wait.saturating_sub(micros(start.elapsed()));
+                    outcome
+                }
                 None => shared.decide(step, Mode::Spend).await,
             };
             if let Ok(outcome) = outcome {

@@ -39,6 +39,7 @@ fn contenders(count: u32) -> Vec<(&'static str, Router)> {
         ("tower_governor", tower_governor),
         ("Global limit", under_global(builder(), ours.per_ip())),
         ("Attribute", under_attribute(builder(), ours.per_ip())),
+        ("A bare layer over `KeyedLimiter`", under_bare_layer(ours)),
         ("rate-net", routes().layer(rate_net::tower::RateLimitLayer::new(rate_net, peer)).with_state(())),
         (
             "axum-governor",

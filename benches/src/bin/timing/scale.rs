@@ -16,7 +16,7 @@ fn row(name: &str, unit: &str, sizes: [usize; 2], mut measure: impl FnMut(usize)
 fn join_and_leave(waiters: usize) -> f64 {
     let limiter =
         KeyedLimiter::new(Limit::token_bucket(1, HOUR / 60).queue(20_000).max_wait(1000 * HOUR)).unwrap();
-    limiter.try_acquire(&()).unwrap();
+    _ = limiter.try_acquire(&()).unwrap();
     let mut queued: Vec<_> = (0..waiters).map(|_| Box::pin(limiter.acquire(&()))).collect();
     assert!(queued.iter_mut().all(|waiter| waiter.now_or_never().is_none()));
     nanos_each(50_000, |_| assert!(limiter.acquire(&()).now_or_never().is_none()))

@@ -93,10 +93,6 @@ impl Lines {
 }
 
 impl Place<'_> {
-    pub fn time_left(&self) -> Micros {
-        self.deadline.saturating_sub(self.lines.clock.now())
-    }
-
     /// Waits until this place is next, and `due_in` has passed.
     pub async fn turn(&mut self, due_in: Micros) -> Turn {
         let clock = self.lines.clock;

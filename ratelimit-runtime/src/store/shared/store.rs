@@ -100,12 +100,11 @@ impl Shared {
         }
     }
 
-    /// Spends permits, and waits for them in this process's queue if they are not there. After an
-    /// outage, `queue.max_wait` is what is left of it.
+    /// Spends permits, and waits for them in this process's queue if they are not there.
     pub async fn wait(
         &self,
         claim: &Claim<'_>,
-        queue: &mut QueueRule,
+        queue: &QueueRule,
         on_queued: impl FnOnce(),
     ) -> Result<Outcome, Outage> {
         let claims = std::slice::from_ref(claim);
@@ -116,17 +115,12 @@ impl Shared {
             return Ok(granted(claims, reply));
         }
         let key = only_standing(claim, &reply)?;
-        let joined = if permits > key.rule.capacity {
-            Err(Refusal::new(Reason::CostTooHigh, None))
-        } else {
-            self.lines.join(claim, queue, key)
-        };
-        let mut place = match joined {
+        if permits > key.rule.capacity {
+            return Ok(Err(denial(claim, key, Reason::CostTooHigh, None)));
+        }
+        let mut place = match self.lines.join(claim, queue, key) {
             Ok(place) => place,
-            Err(refusal) => {
-                let denial = denial(claim, key, refusal.reason(), None);
-                return Ok(Err(Denial { refusal, ..denial }));
-            }
+            Err(refusal) => return Ok(Err(Denial { id: claim.id, refusal, quota: Some(key.quota()) })),
         };
         on_queued();
         loop {
@@ -134,15 +128,12 @@ impl Shared {
             let turn = place.turn(due_in.map_or(CONCURRENCY_RETRY, |due_in| due_in.min(TIMED_RETRY))).await;
             if let Turn::Refused(reason) = turn {
                 drop(place);
-                queue.max_wait = 0;
+
                 let reply = self.run(Operation::Read, claims).await?;
                 let key = only_standing(claim, &reply)?;
                 return Ok(Err(denial(claim, key, reason, self.lines.wait_behind_all(claim, key))));
             }
-            reply = self
-                .run(Operation::Spend, claims)
-                .await
-                .inspect_err(|Outage| queue.max_wait = place.time_left())?;
+            reply = self.run(Operation::Spend, claims).await?;
             if reply.spent {
                 return Ok(granted(claims, reply));
             }
