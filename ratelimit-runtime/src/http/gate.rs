@@ -102,8 +102,9 @@ pin_project! {
     #[project = Projected]
     enum State<F, T> {
         Admitted { #[pin] response: F, unfinished: Option<Unfinished> },
-        Answered { response: Option<Response> },
-        Waiting { response: Pin<Box<dyn Future<Output = T> + Send>> },
+
+        // A refusal, or a check that has to wait.
+        Boxed { response: Pin<Box<dyn Future<Output = T> + Send>> },
     }
 }
 
@@ -148,7 +149,7 @@ where
         Some(Err(rejection)) => Gated::refused(rejection, head),
         None => {
             let next = next.detach();
-            Gated::waiting(async move {
+            Gated::boxed(async move {
                 match check(&settings, &order, &mut head).run(choices).await {
                     Ok(admission) => {
                         drop(settings);
@@ -183,15 +184,15 @@ impl<F: Future<Output: Reply> + Send + 'static> Gated<F> {
 
     pub(super) fn refused(mut rejection: crate::Rejection, head: Parts) -> Self {
         let Some(responder) = rejection.responder.take() else {
-            let response = Some(rejection.into_response());
-            return Self { state: State::Answered { response } };
+            let response = rejection.into_response();
+            return Self::boxed(async { F::Output::answer(response) });
         };
         let custom = responder(rejection.clone(), head);
-        Self::waiting(async move { F::Output::answer(response::complete(custom.await, &rejection)) })
+        Self::boxed(async move { F::Output::answer(response::complete(custom.await, &rejection)) })
     }
 
-    fn waiting(response: impl Future<Output = Output<F>> + Send + 'static) -> Self {
-        Self { state: State::Waiting { response: Box::pin(response) } }
+    fn boxed(response: impl Future<Output = Output<F>> + Send + 'static) -> Self {
+        Self { state: State::Boxed { response: Box::pin(response) } }
     }
 }
 
@@ -211,10 +212,7 @@ impl<F: Future<Output: Reply>> Future for Gated<F> {
                 }
                 Poll::Ready(output)
             }
-            Projected::Answered { response } => {
-                response.take().map_or(Poll::Pending, |response| Poll::Ready(F::Output::answer(response)))
-            }
-            Projected::Waiting { response } => response.as_mut().poll(cx),
+            Projected::Boxed { response } => response.as_mut().poll(cx),
         }
     }
 }

@@ -1,6 +1,9 @@
 //! The layer that applies the global limit, and brings the limiter to the handlers.
 
-use std::task::{Context, Poll};
+use std::{
+    sync::Arc,
+    task::{Context, Poll},
+};
 
 use axum::{http::Request, response::IntoResponse};
 use tower_layer::Layer;
@@ -12,7 +15,7 @@ use super::{
     probe::{self, Declared},
     trail::Trail,
 };
-use crate::policy::{Order, Purpose, RateLimiter, Target};
+use crate::policy::{Order, Purpose, RateLimiter, Settings, Target};
 
 /// The layer from [`RateLimiter::layer`].
 #[derive(Clone, Debug)]
@@ -60,28 +63,43 @@ where
         self.inner.poll_ready(cx)
     }
 
-    #[inline]
+    // Inlined, or with more to drop, it would copy the inner future about.
+    #[inline(never)]
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
+        match self.enter(&mut request) {
+            None => Gated::open(self.inner.call(request)),
+            Some(settings) => gate(settings, self.order(&request), request, &mut self.inner),
+        }
+    }
+}
+
+impl<S> RateLimit<S> {
+    /// Leaves the settings in the request, and returns them if it must still meet the gate.
+    #[inline]
+    fn enter<B>(&self, request: &mut Request<B>) -> Option<Arc<Settings>> {
         let settings = self.limiter.settings();
-        let applies = settings.has_global()
-            && !Trail::of(request.extensions()).is_some_and(|trail| trail.has_passed(&settings));
-        let exemption = self.nearest.as_ref().filter(|nearest| nearest.target.is_none());
+        let is_repeat = Trail::of(request.extensions()).is_some_and(|trail| trail.has_passed(&settings));
+        let applies = settings.has_global() && !is_repeat;
         let has_passed =
-            !applies || (exemption.is_none() && passes_plainly(&settings, &Target::Global, &request));
+            !applies || (self.exemption().is_none() && passes_plainly(&settings, &Target::Global, request));
         let for_gate = (!has_passed).then(|| settings.share());
         let trail = Trail::of_mut(request.extensions_mut());
         trail.global_applied |= applies && self.nearest.is_none();
         trail.enter(settings);
+        for_gate
+    }
 
-        let Some(settings) = for_gate else {
-            return Gated::open(self.inner.call(request));
-        };
+    fn exemption(&self) -> Option<&Declared> {
+        self.nearest.as_ref().filter(|nearest| nearest.target.is_none())
+    }
 
-        let order = Order {
+    fn order<B>(&self, request: &Request<B>) -> Order {
+        Order {
             target: Target::Global,
-            purpose: exemption.map_or(Purpose::Enforce, |exemption| prepaid::purpose(exemption, &request)),
+            purpose: self
+                .exemption()
+                .map_or(Purpose::Enforce, |exemption| prepaid::purpose(exemption, request)),
             also: self.nearest.as_ref().and_then(|nearest| nearest.target.clone()),
-        };
-        gate(settings, order, request, &mut self.inner)
+        }
     }
 }

@@ -113,10 +113,11 @@ impl<K: Hash> Keys<K> {
         let buckets = self.entries.num_buckets();
         let nearby =
             (0..buckets.min(LONGEST_SEARCH)).map(|step| (hash as usize).wrapping_add(step) & (buckets - 1));
-        let candidates = nearby.filter_map(|bucket| {
-            let (_, word) = self.entries.get_bucket(bucket)?;
-            Some((self.cells.worth(*word, self.now)?, bucket))
-        });
+        let mut words = nearby.filter_map(|bucket| Some((self.entries.get_bucket(bucket)?.1, bucket)));
+        // Fetched before any is weighed, so that their cache misses overlap.
+        let first: [_; SAMPLE] = std::array::from_fn(|_| words.next());
+        let candidates = (first.into_iter().flatten().chain(words))
+            .filter_map(|(word, bucket)| Some((self.cells.worth(word, self.now)?, bucket)));
         let (mut least, mut sampled) = (None, 0);
         for candidate @ (worth, _) in candidates {
             least = Some(least.map_or(candidate, |least| candidate.min(least)));
