@@ -33,7 +33,7 @@
 #![warn(missing_docs, missing_debug_implementations)]
 #![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used))]
 
-// Dependencies run one way: http → policy → store → algorithm.
+// Dependencies run one way: http → policy → store → algorithm. Any of them may use `warning`.
 mod algorithm;
 mod http;
 mod policy;

@@ -15,8 +15,8 @@ use crate::{
 
 /// Extracts the address that the limiter takes for the client's, before IPv6 grouping.
 ///
-/// The request must have passed [`RateLimiter::layer`](crate::RateLimiter::layer), and have an address; otherwise it gets a
-/// 500, and the cause is logged.
+/// The request must have passed [`RateLimiter::layer`](crate::RateLimiter::layer), and have an
+/// address; otherwise it gets a 500, and the cause is logged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ClientIp(pub IpAddr);
 

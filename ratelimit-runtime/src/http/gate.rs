@@ -102,7 +102,6 @@ pin_project! {
     #[project = Projected]
     enum State<F, T> {
         Admitted { #[pin] response: F, unfinished: Option<Unfinished> },
-
         // A refusal, or a check that has to wait.
         Boxed { response: Pin<Box<dyn Future<Output = T> + Send>> },
     }

@@ -54,7 +54,6 @@ pub(super) fn compile(
         status: declared.status,
         quota_headers: declared.quota_headers,
         on_rejected: blueprint.on_rejected.clone(),
-
         global,
         policies,
         counters: compiler.counters,
@@ -126,7 +125,7 @@ impl Compiler<'_> {
         }
         let is_in_memory =
             !self.blueprint.store.is_shared() || active.limits.iter().all(|limit| limit.options.local);
-        active.is_plain = !self.announces && is_in_memory && active.could_be_plain();
+        active.is_plain = !self.announces && is_in_memory && could_be_plain(&active);
         active
     }
 
@@ -140,7 +139,7 @@ impl Compiler<'_> {
                 policy.plans.push(ActivePlan { planner, options, counters });
             }
             Body::Limit(limit, key) => {
-                self.problems.extend(key_fault(&key).map(|fault| Problem::policy(&policy.name, fault)));
+                self.problems.extend(key.fault().map(|fault| Problem::policy(&policy.name, fault)));
                 let terms = match limit.terms() {
                     Ok(terms) => terms,
                     Err(errors) => {
@@ -178,7 +177,13 @@ impl Compiler<'_> {
     }
 }
 
-pub(super) fn key_fault(key: &Key) -> Option<String> {
-    let bad = key.find(|source| matches!(source, Source::Header(None)))?;
-    Some(format!("the key {:?} does not name a header", bad.kind))
+/// Whether a request that finds its permits there needs nothing else from this policy.
+fn could_be_plain(policy: &ActivePolicy) -> bool {
+    let [ActiveLimit { terms, key, options, .. }] = &policy.limits[..] else { return false };
+    policy.plans.is_empty()
+        && terms.rule.is_timed()
+        && matches!(key.source, Source::Ip | Source::Everyone | Source::Header(_))
+        && options.cost.is_none()
+        && options.count_if.is_none()
+        && !options.report_only
 }

@@ -137,6 +137,12 @@ impl Key {
         }
     }
 
+    /// What keeps any request from having this key.
+    pub(super) fn fault(&self) -> Option<String> {
+        let bad = self.find(|source| matches!(source, Source::Header(None)))?;
+        Some(format!("the key {:?} does not name a header", bad.kind))
+    }
+
     /// Whether middleware may yet supply this key to a request that lacks it.
     pub(super) fn may_come_later(&self) -> bool {
         self.find(|source| matches!(source, Source::Computed(_))).is_some()

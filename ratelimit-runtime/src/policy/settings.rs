@@ -39,7 +39,6 @@ pub(crate) struct Settings {
     pub(super) on_rejected: Option<Responder>,
     pub(super) global: Option<ActivePolicy>,
     pub(super) policies: HashMap<Arc<str>, ActivePolicy>,
-
     /// By name and kind of key, for the next `reload` to take over.
     pub(super) counters: HashMap<String, Counters>,
     pub(super) partitioner: Partitioner,
@@ -80,7 +79,7 @@ pub(super) struct ActivePolicy {
     pub described: Vec<String>,
     /// Whether its limits are decided without a future: no queue, shared store or report-only limit.
     pub immediate: bool,
-    /// Whether it is a [`PlainLimit`](super::plain::PlainLimit).
+    /// Whether it is one time-based limit in memory, with nothing to do after admitting a request.
     pub is_plain: bool,
     pub refusals: Throttle,
     pub complaints: Throttle,

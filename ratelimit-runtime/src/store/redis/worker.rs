@@ -23,13 +23,13 @@ use super::{
     job::{Action, Job, JobEntry, Message},
     wire::LeaseTerms,
 };
-use crate::warning;
 use crate::{
     algorithm::Receipt,
     store::{
         decision::{Lease, Lender},
         shared::{Operation, Reply},
     },
+    warning,
 };
 
 /// Keeps a call to about a third of a millisecond of the server's time.

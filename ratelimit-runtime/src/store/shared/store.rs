@@ -128,7 +128,6 @@ impl Shared {
             let turn = place.turn(due_in.map_or(CONCURRENCY_RETRY, |due_in| due_in.min(TIMED_RETRY))).await;
             if let Turn::Refused(reason) = turn {
                 drop(place);
-
                 let reply = self.run(Operation::Read, claims).await?;
                 let key = only_standing(claim, &reply)?;
                 return Ok(Err(denial(claim, key, reason, self.lines.wait_behind_all(claim, key))));

@@ -4,13 +4,13 @@ use std::{sync::Arc, time::Duration};
 
 use axum::response::Response;
 
-use super::{
-    definition::CountIf,
-    observer::{Event, Watch},
-    rejection::Announcement,
-};
 use crate::{
     algorithm::Micros,
+    policy::{
+        definition::CountIf,
+        observer::{Event, Watch},
+        rejection::Announcement,
+    },
     store::{Lease, Refund},
 };
 

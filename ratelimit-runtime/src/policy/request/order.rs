@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use super::{
-    log::complain,
-    registry::Declaration,
-    rejection::Rejection,
-    settings::{ActivePolicy, GLOBAL, Settings},
+use crate::{
+    policy::{
+        log::complain,
+        registry::Declaration,
+        rejection::Rejection,
+        settings::{ActivePolicy, GLOBAL, Settings},
+    },
+    store::Reason,
 };
-use crate::store::Reason;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Target {

@@ -4,20 +4,19 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
-use super::{
-    compile::key_fault,
-    definition::{Body, Options, Part, Policy},
-    key::{Key, Source},
-    limit::Terms,
-    log::complain,
-    observer::{Event, Outcome},
-    order::{Purpose, Target},
-    partition::Subject,
-    rejection::Rejection,
-    settings::{ActiveLimit, ActivePlan, ActivePolicy, Counters, MAX_LIMITS, Settings, Slot},
-};
+use super::order::{Purpose, Target};
 use crate::{
     algorithm::Algorithm,
+    policy::{
+        definition::{Body, Options, Part, Policy},
+        key::{Key, Source},
+        limit::Terms,
+        log::complain,
+        observer::{Event, Outcome},
+        partition::Subject,
+        rejection::Rejection,
+        settings::{ActiveLimit, ActivePlan, ActivePolicy, Counters, MAX_LIMITS, Settings, Slot},
+    },
     store::{Ask, Claim, Reason},
 };
 
@@ -113,12 +112,11 @@ impl<'a> Bill<'a> {
                 return Err(fault(&"another plan"));
             };
             let terms = &limit.terms().map_err(|errors| fault(&errors[0]))?;
-            key_fault(key).map_or(Ok(()), |error| Err(fault(&error)))?;
+            key.fault().map_or(Ok(()), |error| Err(fault(&error)))?;
             let timed = limit.algorithm != Algorithm::Concurrency;
             let counters = &plan.counters[Slot::of(timed, key, earlier.iter().copied()).index()];
             earlier.push((timed, key));
             counters.real.cap(terms.max_keys);
-
             self.add(Line { policy, terms, key, options, counters, cost }, subject)?;
         }
         Ok(())

@@ -2,11 +2,10 @@
 
 use axum::http::HeaderMap;
 
-use super::{
+use super::order::Target;
+use crate::policy::{
     address::Address,
-    key::Source,
     observer::{Event, Outcome},
-    order::Target,
     settings::{ActiveLimit, ActivePolicy, Settings},
 };
 
@@ -14,19 +13,6 @@ pub(crate) struct PlainLimit<'a> {
     settings: &'a Settings,
     policy: &'a ActivePolicy,
     cost: u64,
-}
-
-impl ActivePolicy {
-    /// Whether a request that finds its permits there needs nothing else from this policy.
-    pub(super) fn could_be_plain(&self) -> bool {
-        let [ActiveLimit { terms, key, options, .. }] = &self.limits[..] else { return false };
-        self.plans.is_empty()
-            && terms.rule.is_timed()
-            && matches!(key.source, Source::Ip | Source::Everyone | Source::Header(_))
-            && options.cost.is_none()
-            && options.count_if.is_none()
-            && !options.report_only
-    }
 }
 
 impl Settings {

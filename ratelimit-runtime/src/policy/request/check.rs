@@ -6,15 +6,17 @@ use super::{
     admission::{Admission, HeldPermit, Hold},
     bill::Bill,
     choices::Choices,
-    observer::{Event, Outcome},
     order::{Order, Purpose, Target},
-    partition::Subject,
-    rejection::{Announcement, Rejection},
-    settings::{ActivePolicy, Settings},
     waiting::Waiting,
 };
 use crate::{
     algorithm::Quota,
+    policy::{
+        observer::{Event, Outcome},
+        partition::Subject,
+        rejection::{Announcement, Rejection},
+        settings::{ActivePolicy, Settings},
+    },
     store::{Claim, Denial, Grants, Reason, Store},
 };
 

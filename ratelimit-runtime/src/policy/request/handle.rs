@@ -3,25 +3,30 @@
 use std::{fmt, net::IpAddr, sync::Arc};
 
 use super::{
-    address::Address,
     admission::Admission,
     bill::Bill,
     check::Check,
     choices::Choices,
-    limiter::RateLimiter,
     order::{Order, Purpose, Target},
-    partition::Subject,
-    problem::{BuildError, Problem},
-    rejection::Rejection,
-    settings::Settings,
 };
-use crate::{algorithm::Quota, store::Refusal};
+use crate::{
+    algorithm::Quota,
+    policy::{
+        address::Address,
+        limiter::RateLimiter,
+        partition::Subject,
+        problem::{BuildError, Problem},
+        rejection::Rejection,
+        settings::Settings,
+    },
+    store::Refusal,
+};
 
 /// One policy, for keys such as an account name in a body or the sender of a WebSocket message.
 ///
 /// The key stands in for that of each of the policy's limits, other than those for everyone. So a
-/// header's value, or the address for a per-IP limit, reaches the counter that requests use. Of keys joined
-/// by [`or`](crate::Key::or), it stands in for the first that it can.
+/// header's value, or the address for a per-IP limit, reaches the counter that requests use. Of keys
+/// joined by [`or`](crate::Key::or), it stands in for the first that it can.
 #[derive(Clone)]
 pub struct PolicyHandle {
     limiter: RateLimiter,

@@ -3,9 +3,9 @@
 use axum::http::request::Parts;
 use smallvec::SmallVec;
 
-use super::{
+use super::order::Target;
+use crate::policy::{
     definition::{Body, Part, Planner, Policy},
-    order::Target,
     settings::{ActivePlan, Settings},
 };
 

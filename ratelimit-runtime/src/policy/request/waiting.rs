@@ -1,9 +1,7 @@
-use super::{
-    bill::Item,
-    observer::{Event, Outcome, Watch},
-};
+use super::bill::Item;
 use crate::{
     algorithm::Micros,
+    policy::observer::{Event, Outcome, Watch},
     store::{Claim, Progress},
 };
 

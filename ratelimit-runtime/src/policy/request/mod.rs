@@ -1,0 +1,20 @@
+//! One request against the settings.
+//!
+//! An [`order`] says which policies apply. A [`plain`] one is spent at once. Otherwise a [`check`]
+//! gets the plans' [`choices`], draws up a [`bill`], and ends in an [`admission`] or a rejection.
+//! A [`handle`] runs the same check by hand.
+
+mod admission;
+mod bill;
+mod check;
+mod choices;
+mod handle;
+mod order;
+mod plain;
+mod waiting;
+
+pub(crate) use admission::Admission;
+pub(crate) use check::Check;
+pub(crate) use choices::Choices;
+pub use handle::{ManualKey, PolicyHandle, Reservation};
+pub(crate) use order::{Order, Purpose, Target};
