@@ -9,7 +9,7 @@ use syn::{
 
 use crate::{
     declaration::{Declaration, Inherited, Kind},
-    mentions::{self, Mentions, Reach},
+    mentions::{self, Calls, Mentions, Reach},
     registration::check_names,
     shape::{self, Shape},
     signature::has_impl_trait,
@@ -216,10 +216,11 @@ fn hand_down(
             Shape::Handler => {}
         }
         let name = &member.sig.ident;
-        let by_callers = Mentions::of(callers.clone(), name, reach);
-        let by_routers = Mentions::of(routers.clone(), name, reach);
-        let is_only_called = by_callers.called
-            && !(by_callers.named || by_routers.called || by_routers.named)
+        let by_callers = Mentions::of(callers.clone(), name, reach, Calls::All);
+        let by_routers = Mentions::of(routers.clone(), name, reach, Calls::Awaited);
+        let is_called = by_callers.called || by_routers.called;
+        let is_only_called = is_called
+            && !(by_callers.named || by_routers.named)
             && !mentions::has_word(elsewhere.clone(), |word| name == word);
         let is_helper = is_only_called && matches!(member.vis, Visibility::Inherited);
         let prefix = match reach {
@@ -232,13 +233,14 @@ fn hand_down(
         inherited.inherited = Some(Inherited { prefix, listed: !is_helper });
         member.attrs.push(inherited.attribute());
         has_handlers = true;
-        called.extend(by_callers.called.then_some(name));
+        called.extend(is_called.then_some(name));
     }
 
-    for member in members.iter_mut().filter(|member| !called.is_empty() && !member.routes) {
-        let body = called
-            .iter()
-            .fold(member.block.to_token_stream(), |body, name| mentions::call_unlimited(body, name, reach));
+    for member in members.iter_mut().filter(|_| !called.is_empty()) {
+        let calls = if member.routes { Calls::Awaited } else { Calls::All };
+        let body = called.iter().fold(member.block.to_token_stream(), |body, name| {
+            mentions::call_unlimited(body, name, reach, calls)
+        });
         *member.block = syn::parse2(body)?;
     }
     Ok(has_handlers)

@@ -183,6 +183,7 @@ impl Endpoint<'_> {
             // The first binding keeps what the pattern leaves out alive to the end.
             quote! {
                 #conditions let mut #name: #ty = #name;
+                #[allow(clippy::no_effect_underscore_binding)]
                 #(#attrs)* let #pattern = #name;
             }
         });

@@ -3,6 +3,9 @@
 use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
 use quote::quote_spanned;
 
+const ROUTING: [&str; 11] =
+    ["get", "post", "put", "patch", "delete", "head", "options", "trace", "connect", "on", "fallback"];
+
 /// How a function can be reached from the code being read.
 #[derive(Clone, Copy)]
 pub enum Reach<'a> {
@@ -12,17 +15,25 @@ pub enum Reach<'a> {
     Associated(&'a str),
 }
 
+/// Which calls of a function are ordinary ones, that cannot be a way to route it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Calls {
+    All,
+    /// In a function that builds a router, any other may be inside a closure that it routes.
+    Awaited,
+}
+
 #[derive(Clone, Copy, Default)]
 pub struct Mentions {
     pub called: bool,
-    /// Used as a value, as a router does.
+    /// Used in any other way, as a router does.
     pub named: bool,
 }
 
 impl Mentions {
-    pub fn of(tokens: TokenStream, name: &Ident, reach: Reach<'_>) -> Self {
+    pub fn of(tokens: TokenStream, name: &Ident, reach: Reach<'_>, calls: Calls) -> Self {
         let mut mentions = Self::default();
-        visit(tokens, name, reach, &mut |is_call| {
+        visit(tokens, name, reach, calls, &mut |is_call| {
             mentions.called |= is_call;
             mentions.named |= !is_call;
         });
@@ -32,16 +43,23 @@ impl Mentions {
 
 pub fn calls(tokens: TokenStream, name: &Ident) -> bool {
     // Walking the tokens is slow, and few functions mention their own name.
-    tokens.to_string().contains(&name.to_string()) && Mentions::of(tokens, name, Reach::Free).called
+    tokens.to_string().contains(&name.to_string())
+        && Mentions::of(tokens, name, Reach::Free, Calls::All).called
 }
 
 /// Turns each `name(…)` into `name.unlimited()(…)`.
-pub fn call_unlimited(tokens: TokenStream, name: &Ident, reach: Reach<'_>) -> TokenStream {
-    visit(tokens, name, reach, &mut |_| ())
+pub fn call_unlimited(tokens: TokenStream, name: &Ident, reach: Reach<'_>, calls: Calls) -> TokenStream {
+    visit(tokens, name, reach, calls, &mut |_| ())
 }
 
 /// Reports each mention, and returns the tokens with each call made [unlimited](call_unlimited).
-fn visit(tokens: TokenStream, name: &Ident, reach: Reach<'_>, found: &mut impl FnMut(bool)) -> TokenStream {
+fn visit(
+    tokens: TokenStream,
+    name: &Ident,
+    reach: Reach<'_>,
+    calls: Calls,
+    found: &mut impl FnMut(bool),
+) -> TokenStream {
     let tokens: Vec<_> = tokens.into_iter().collect();
     let mut output = TokenStream::new();
     let mut call_at = None;
@@ -51,14 +69,16 @@ fn visit(tokens: TokenStream, name: &Ident, reach: Reach<'_>, found: &mut impl F
         }
         match token {
             TokenTree::Group(group) => {
-                let mut visited = Group::new(group.delimiter(), visit(group.stream(), name, reach, found));
+                let mut visited =
+                    Group::new(group.delimiter(), visit(group.stream(), name, reach, calls, found));
                 visited.set_span(group.span());
                 output.extend([TokenTree::Group(visited)]);
                 continue;
             }
             TokenTree::Ident(word) if word == name && reaches(&tokens[..at], reach) => {
                 let next = at + 1 + turbofish_length(&tokens[at + 1..]);
-                let is_call = is_parenthesised(tokens.get(next));
+                let is_awaited = tokens.get(next + 2).is_some_and(|word| is_word(word, "await"));
+                let is_call = is_parenthesised(tokens.get(next)) && (calls == Calls::All || is_awaited);
                 call_at = is_call.then_some(next);
                 found(is_call);
             }
@@ -99,8 +119,6 @@ fn turbofish_length(tokens: &[TokenTree]) -> usize {
 
 /// Where a function that builds a router writes a handler in place, as in `get(|| async { … })`.
 pub fn inline_handler(tokens: TokenStream) -> Option<Span> {
-    const ROUTING: [&str; 11] =
-        ["get", "post", "put", "patch", "delete", "head", "options", "trace", "connect", "on", "fallback"];
     const NO_ROUTING: [&str; 7] =
         ["shutdown", "layer", "from_fn", "map_re", "HandleError", "handle_error", "spawn"];
     let tokens: Vec<_> = tokens.into_iter().collect();
@@ -117,7 +135,8 @@ pub fn inline_handler(tokens: TokenStream) -> Option<Span> {
         let is_covered = group.delimiter() == Delimiter::Brace && std::mem::take(&mut is_annotated);
         let is_call =
             is_parenthesised(Some(token)) && matches!(tokens[..at].last(), Some(TokenTree::Ident(_)));
-        if is_covered || (is_call && NO_ROUTING.iter().any(|name| before.contains(name))) {
+        let is_harmless = is_call && NO_ROUTING.iter().any(|name| before.contains(name));
+        if is_covered || (is_harmless && !adds_route(group.stream())) {
             return None;
         }
         let closure =
@@ -126,16 +145,16 @@ pub fn inline_handler(tokens: TokenStream) -> Option<Span> {
     })
 }
 
-pub fn calls_method(tokens: TokenStream, method: &str) -> bool {
+/// Whether there is a call like `.route("/", get(…))`.
+pub fn adds_route(tokens: TokenStream) -> bool {
     let tokens: Vec<_> = tokens.into_iter().collect();
-    tokens.iter().enumerate().any(|(at, token)| match (&tokens[..at], token) {
-        ([.., dot, name], _)
-            if is_punct(dot, '.') && is_word(name, method) && is_parenthesised(Some(token)) =>
-        {
-            true
-        }
-        (_, TokenTree::Group(group)) => calls_method(group.stream(), method),
-        _ => false,
+    tokens.iter().enumerate().any(|(at, token)| {
+        let TokenTree::Group(group) = token else { return false };
+        let is_route =
+            matches!(&tokens[..at], [.., dot, name] if is_punct(dot, '.') && is_word(name, "route"));
+        let method_router = group.stream().into_iter().skip_while(|token| !is_punct(token, ','));
+        (is_route && has_word(method_router.collect(), |word| word == "any" || ROUTING.contains(&word)))
+            || adds_route(group.stream())
     })
 }
 

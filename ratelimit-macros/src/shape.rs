@@ -9,7 +9,7 @@ use syn::{
     TypeParamBound, WherePredicate,
 };
 
-use crate::mentions::{calls_method, has_word};
+use crate::mentions::{adds_route, has_word};
 
 const PRIMITIVES: [&str; 16] = [
     "bool", "char", "f32", "f64", "i8", "i16", "i32", "i64", "i128", "isize", "u8", "u16", "u32", "u64",
@@ -74,7 +74,7 @@ pub fn of(signature: &Signature) -> Shape {
 /// Whether a function builds a router or a handler, so that a call in it is no sign of a helper.
 pub fn routes(signature: &Signature, body: &Block) -> bool {
     has_word(signature.to_token_stream(), |word| word.ends_with("Router") || word == "Handler")
-        || calls_method(body.to_token_stream(), "route")
+        || adds_route(body.to_token_stream())
 }
 
 fn is_future(ty: &Type) -> bool {

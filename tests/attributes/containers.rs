@@ -241,3 +241,34 @@ mod generic {
 async fn an_unknown_bound_may_be_an_extractors() {
     assert_eq!(passes(post(generic::by_supertrait::<Method>)).await, 1);
 }
+
+#[enable_rate_limiting("once")]
+mod trips {
+    use axum::{Router, routing::post};
+
+    struct Planner;
+
+    impl Planner {
+        async fn route(&self, from: u8, to: u8) -> u8 {
+            to - from
+        }
+    }
+
+    pub async fn plan() -> String {
+        async { Planner.route(1, 3).await.to_string() }.await
+    }
+
+    async fn path() -> String {
+        "/".into()
+    }
+
+    pub async fn app() -> Router {
+        assert_eq!(plan().await, "2");
+        Router::new().route(&path().await, post(plan))
+    }
+}
+
+#[tokio::test]
+async fn a_function_that_builds_a_router_can_await_its_neighbours() {
+    assert_eq!(trips::app().await.layer(limiter().layer()).post("/").passes_of(3).await, 1);
+}

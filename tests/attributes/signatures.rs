@@ -251,6 +251,7 @@ type Probe = State<Arc<()>>;
 
 #[enable_rate_limiting("once")]
 async fn alive(
+    _guard: Method,
     _: Probe,
     State(_): Probe,
     State(mut last): Probe,
@@ -263,5 +264,5 @@ async fn alive(
 #[tokio::test]
 async fn an_argument_lives_to_the_end_even_if_its_pattern_ignores_it() {
     let probe = State(Arc::new(()));
-    assert_eq!(&*alive.unlimited()(probe.clone(), probe.clone(), probe).await.unwrap(), "3");
+    assert_eq!(&*alive.unlimited()(Method::GET, probe.clone(), probe.clone(), probe).await.unwrap(), "3");
 }

@@ -178,11 +178,17 @@ async fn by_hand_a_pair_of_text_and_address_needs_both() {
     assert!(passes("ada", "2001:db8::1").await && !passes("ada", "2001:db8::2").await);
     assert!(passes("ada", "192.0.2.1").await && passes("bob", "192.0.2.1").await);
     assert_eq!(handle.acquire("ada").await.unwrap_err().status(), 500);
+
+    let (limiter, _) = serve(Limit::fixed_window(1, MINUTE).per(Key::manual().and(Key::ip())).report_only());
+    assert!(limiter.handle("p").unwrap().acquire("ada").await.is_ok());
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_misspelt_path_parameter_is_warned_of_once() {
     let logs = logs::capture();
+    let app = once_per(Key::header("key").and(Key::path_param("id")));
+    assert_eq!(app.get("/a/1").times(2).await, [200, 429]);
+    assert_eq!(logs.containing("WARN"), [""; 0], "it is the header that is missing");
     assert_eq!(once_per(Key::path_param("di")).get("/a/1").times(3).await, [200, 429, 429]);
     assert!(logs.only("WARN").contains("path parameter's name"));
 }

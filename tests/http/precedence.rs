@@ -233,11 +233,33 @@ async fn a_global_refusal_neither_runs_a_policys_closures_nor_guesses_its_key() 
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_policys_wait_covers_a_global_plan() {
-    let plan = Policy::plan(|_| Limit::fixed_window(2, 10 * MINUTE).per_ip());
-    let app = Router::new().route("/", get(one)).layer(policies().global(plan).build().unwrap().layer());
-    assert_eq!(app.get("/").status().await, 200);
-    assert_eq!(app.get("/").await.retry_after(), Some(600));
+async fn a_policys_wait_covers_what_a_global_plan_chose_before_the_path_was_stripped() {
+    let hourly = |count| Limit::fixed_window(count, 60 * MINUTE).per_ip();
+    for (for_the_api, wait) in [(Policy::unlimited(), 60), (hourly(2), 3600)] {
+        let plan = Policy::plan_async(move |request| {
+            std::future::ready(if request.uri.path().starts_with("/api") {
+                for_the_api.clone()
+            } else {
+                hourly(1)
+            })
+        });
+        let api = Router::new().route("/one", get(one));
+        let app = Router::new().nest("/api", api).layer(policies().global(plan).build().unwrap().layer());
+        assert_eq!(app.get("/api/one").status().await, 200);
+        assert_eq!(app.get("/api/one").await.retry_after(), Some(wait));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_policys_wait_covers_an_outer_limiter_and_the_key_that_it_saw() {
+    let hourly = Limit::fixed_window(2, 60 * MINUTE);
+    for global in [hourly.per_ip(), hourly.per(Key::extension(|user: &User| user.0.clone()))] {
+        let inner = Router::new().route("/", get(one)).layer(policies().build().unwrap().layer());
+        let app =
+            inner.layer(from_fn(authenticate)).layer(policies().global(global).build().unwrap().layer());
+        assert_eq!(app.get("/?ada").status().await, 200);
+        assert_eq!(app.get("/?ada").await.retry_after(), Some(3600));
+    }
 }
 
 #[tokio::test(start_paused = true)]

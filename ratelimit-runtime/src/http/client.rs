@@ -7,9 +7,9 @@ use axum::{
     http::{Extensions, HeaderMap, HeaderName, header::FORWARDED, request::Parts},
 };
 
-use super::{forwarded, trail::Trail};
+use super::forwarded;
 use crate::{
-    policy::{Address, Rejection, Settings, Throttle, complain},
+    policy::{Address, Rejection, Settings, Throttle, Trail, complain},
     store::Reason,
 };
 
@@ -26,7 +26,7 @@ impl<S: Sync> FromRequestParts<S> for ClientIp {
     async fn from_request_parts(head: &mut Parts, _: &S) -> Result<Self, Rejection> {
         static COMPLAINTS: Throttle = Throttle::new();
         let client = Trail::of(&head.extensions)
-            .and_then(|trail| address(trail.settings.as_ref()?, &head.headers, &head.extensions));
+            .and_then(|trail| address(trail.settings()?, &head.headers, &head.extensions));
         client.map(|client| Self(client.ip())).ok_or_else(|| {
             let fix = "add `.layer(limiter.layer())` after the route, and serve the app with \
                        `.into_make_service_with_connect_info::<SocketAddr>()`";

@@ -11,13 +11,11 @@ use std::{
 use axum::{extract::Request, handler::Handler};
 
 use super::{
-    gate::{Gated, Next, gate, passes_plainly},
-    prepaid::Lifts,
+    gate::{Gated, Next, admit_plainly, gate},
     probe,
-    trail::Trail,
 };
 use crate::{
-    policy::{Declaration, Order, Purpose, Rejection, Target, complain},
+    policy::{Declaration, Lifts, Order, Purpose, Rejection, Target, Trail, complain},
     store::Reason,
 };
 
@@ -95,10 +93,10 @@ where
             trail.deposits.refund(if is_exempt { Lifts::Everything } else { Lifts::Groups });
         }
         let target = Target::Handler(declaration);
-        match trail.and_then(|trail| trail.settings.as_ref()) {
+        match trail.and_then(Trail::settings) {
             None if !is_exempt => Gated::refused(uncovered(declaration), request.into_parts().0),
-            Some(settings) if !is_exempt && !passes_plainly(settings, &target, &request) => {
-                let order = Order { target, purpose: Purpose::Enforce, also: Some(Target::Global) };
+            Some(settings) if !is_exempt && admit_plainly(settings, &target, &request).is_none() => {
+                let order = Order { target, purpose: Purpose::Enforce, ahead: None };
                 gate(settings.share(), order, request, Call { function, state, extractors: PhantomData })
             }
             _ => Gated::open(function.call(request, state)),

@@ -14,8 +14,10 @@ use axum::{
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::{body::hold_until_end, client, prepaid::Deposit, quota_headers, response, trail::Trail};
-use crate::policy::{Admission, Check, Choices, Order, Purpose, Settings, Subject, Target};
+use super::{body::hold_until_end, client, quota_headers, response};
+use crate::policy::{
+    Admission, Check, Choices, Deposit, Order, Paid, Purpose, Settings, Subject, Target, Trail,
+};
 
 /// What lies behind a gate.
 pub(super) trait Next<B> {
@@ -120,11 +122,9 @@ enum Unfinished {
 /// Admits a request in the commonest case, without taking it apart. If not, nothing was spent, and
 /// the request must meet the [`gate`].
 #[inline]
-pub(super) fn passes_plainly<B>(settings: &Settings, target: &Target, request: &Request<B>) -> bool {
+pub(super) fn admit_plainly<B>(settings: &Settings, target: &Target, request: &Request<B>) -> Option<Paid> {
     let (headers, extensions) = (request.headers(), request.extensions());
-    settings
-        .plain_limit(target)
-        .is_some_and(|limit| limit.admits(client::address(settings, headers, extensions), headers))
+    settings.plain_limit(target)?.admit(client::address(settings, headers, extensions), headers)
 }
 
 #[inline(never)]

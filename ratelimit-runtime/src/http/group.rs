@@ -16,12 +16,11 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::{
-    gate::{Gated, gate, passes_plainly},
-    prepaid::{self, Lifts},
+    gate::{Gated, admit_plainly, gate},
+    prepaid,
     probe::{self, Declared},
-    trail::Trail,
 };
-use crate::policy::{BuildError, Order, Purpose, RateLimiter, Target};
+use crate::policy::{BuildError, Lifts, Order, Purpose, RateLimiter, Target, Trail};
 
 /// The layer from [`RateLimiter::policy_layer`] or [`RateLimiter::exempt_layer`].
 #[derive(Clone, Debug)]
@@ -119,22 +118,22 @@ where
         trail.deposits.refund(Lifts::Groups);
         trail.group_applied |= nearer.is_none();
         let current = limiter.settings();
-        let covering = trail.settings.as_ref().filter(|covering| covering.is_of_same_limiter(&current));
-        let (settings, also) = (covering.unwrap_or(&current).share(), covering.map(|_| Target::Global));
+        let covering = trail.settings().filter(|covering| covering.is_of_same_limiter(&current));
+        let settings = covering.unwrap_or(&current).share();
         if settings.has_global() && !trail.has_passed(&settings) {
             settings.layer_warning.warn(format_args!(
                 "a request reached a `policy_layer` without passing the global limit. Add \
                  `.layer(limiter.layer())` to the router after every route and group"
             ));
         }
-        let order = match nearer {
-            Some(nearer) => Order { target, purpose: prepaid::purpose(nearer, &request), also: None },
-            None if passes_plainly(&settings, &target, &request) => {
+        let purpose = match nearer {
+            Some(nearer) => prepaid::purpose(nearer, &request),
+            None if admit_plainly(&settings, &target, &request).is_some() => {
                 return Gated::open(self.inner.call(request));
             }
-            None => Order { target, purpose: Purpose::Enforce, also },
+            None => Purpose::Enforce,
         };
-        gate(settings, order, request, &mut self.inner)
+        gate(settings, Order { target, purpose, ahead: None }, request, &mut self.inner)
     }
 }
 

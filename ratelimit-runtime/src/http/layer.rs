@@ -10,12 +10,11 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::{
-    gate::{Gated, gate, passes_plainly},
+    gate::{Gated, admit_plainly, gate},
     prepaid,
     probe::{self, Declared},
-    trail::Trail,
 };
-use crate::policy::{Order, Purpose, RateLimiter, Settings, Target};
+use crate::policy::{Order, Paid, Purpose, RateLimiter, Settings, Target, Trail};
 
 /// The layer from [`RateLimiter::layer`].
 #[derive(Clone, Debug)]
@@ -80,12 +79,15 @@ impl<S> RateLimit<S> {
         let settings = self.limiter.settings();
         let is_repeat = Trail::of(request.extensions()).is_some_and(|trail| trail.has_passed(&settings));
         let applies = settings.has_global() && !is_repeat;
-        let has_passed =
-            !applies || (self.exemption().is_none() && passes_plainly(&settings, &Target::Global, request));
-        let for_gate = (!has_passed).then(|| settings.share());
+        let paid = match self.exemption() {
+            _ if !applies => Some(Paid::Nothing),
+            None => admit_plainly(&settings, &Target::Global, request),
+            Some(_) => None,
+        };
+        let for_gate = paid.is_none().then(|| settings.share());
         let trail = Trail::of_mut(request.extensions_mut());
         trail.global_applied |= applies && self.nearest.is_none();
-        trail.enter(settings);
+        trail.enter(settings, paid.unwrap_or(Paid::Nothing));
         for_gate
     }
 
@@ -99,7 +101,7 @@ impl<S> RateLimit<S> {
             purpose: self
                 .exemption()
                 .map_or(Purpose::Enforce, |exemption| prepaid::purpose(exemption, request)),
-            also: self.nearest.as_ref().and_then(|nearest| nearest.target.clone()),
+            ahead: self.nearest.as_ref().and_then(|nearest| nearest.target.clone()),
         }
     }
 }

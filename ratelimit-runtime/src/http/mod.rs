@@ -15,7 +15,6 @@ mod prepaid;
 mod probe;
 mod quota_headers;
 mod response;
-mod trail;
 
 pub use client::ClientIp;
 pub use endpoint::{Endpoint, HandlerFuture};

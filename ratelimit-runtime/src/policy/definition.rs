@@ -118,8 +118,7 @@ impl Policy {
     /// A policy that is chosen for each request.
     ///
     /// A key keeps what it has used when its plan changes. Where `choose` returns several limits
-    /// on one key, they are matched from plan to plan by their order. A global plan is asked again
-    /// when a handler's or group's policy refuses, so that `Retry-After` covers it.
+    /// on one key, they are matched from plan to plan by their order.
     ///
     /// ```
     /// # use std::time::Duration;

@@ -130,7 +130,7 @@ impl Key {
     }
 
     /// The first of the plain keys in this one that `wanted` picks.
-    pub(super) fn find(&self, wanted: fn(&Source) -> bool) -> Option<&Self> {
+    pub(super) fn find(&self, wanted: impl Fn(&Source) -> bool + Copy) -> Option<&Self> {
         match &self.source {
             Source::And(pair) | Source::Or(pair) => pair.iter().find_map(|key| key.find(wanted)),
             source => wanted(source).then_some(self),

@@ -129,6 +129,7 @@ fn prepare(
         .fold(blueprint.declared.clone(), |below, config| config.lay_over(below, problems));
     let settings = compile(blueprint, declared, previous, problems);
     audit(&settings, &blueprint.scope, problems);
+    problems.dedup();
     settings
 }
 

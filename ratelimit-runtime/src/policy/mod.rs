@@ -50,6 +50,6 @@ pub(crate) use proxy::{Forwarding, Trust};
 pub use registry::{Declaration, Listed, NameList, Use};
 pub(crate) use rejection::Announcement;
 pub use rejection::{QuotaHeaders, Rejection};
-pub(crate) use request::{Admission, Check, Choices, Order, Purpose, Target};
+pub(crate) use request::{Admission, Check, Choices, Deposit, Lifts, Order, Paid, Purpose, Target, Trail};
 pub use request::{ManualKey, PolicyHandle, Reservation};
-pub(crate) use settings::{Settings, Snapshot};
+pub(crate) use settings::Settings;

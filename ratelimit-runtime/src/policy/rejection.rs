@@ -96,8 +96,8 @@ impl Rejection {
 
     /// How long until the same request would pass, if the client sends nothing meanwhile.
     ///
-    /// `None` for concurrency limits, and where no wait would help. It cannot cover a limit that a
-    /// closure further in has yet to choose, nor a global [`plan_async`](crate::Policy::plan_async).
+    /// `None` for concurrency limits, and where no wait would help. A global limit's wait cannot cover
+    /// what a policy's closures have yet to choose.
     #[must_use]
     pub fn retry_after(&self) -> Option<Duration> {
         self.refusal.retry_after()

@@ -26,6 +26,15 @@ pub(crate) struct Claim<'a> {
     pub id: usize,
 }
 
+/// A claim that outlives its request's check, to be looked at again.
+#[derive(Clone)]
+pub(crate) struct KeptClaim {
+    counter: Arc<Counter>,
+    key: Partition,
+    ask: Ask,
+    shared: bool,
+}
+
 /// Where a grant was written down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Book {
@@ -54,12 +63,33 @@ pub(crate) struct Denial {
 }
 
 impl Denial {
+    pub fn cover(&mut self, other: Option<Self>) {
+        if let Some(other) = other {
+            self.refusal.cover(&other.refusal);
+        }
+    }
+
     pub fn longer(self, other: Self) -> Self {
         if other.refusal.outlasts(&self.refusal) { other } else { self }
     }
 }
 
-impl Claim<'_> {
+impl KeptClaim {
+    pub fn claim(&self) -> Claim<'_> {
+        Claim::lone(&self.counter, self.key, self.ask, self.shared)
+    }
+}
+
+impl<'a> Claim<'a> {
+    /// A claim that is only looked at, so that neither its queue nor its order matters.
+    pub fn lone(counter: &'a Arc<Counter>, key: Partition, ask: Ask, shared: bool) -> Self {
+        Self { counter, key, ask, queue: None, shared, common: false, id: 0 }
+    }
+
+    pub fn keep(&self) -> KeptClaim {
+        KeptClaim { counter: self.counter.clone(), key: self.key, ask: self.ask, shared: self.shared }
+    }
+
     #[inline]
     pub fn outcome(&self, decision: Decision, book: Book) -> Result<Taken, Denial> {
         let Decision { outcome, quota } = decision;

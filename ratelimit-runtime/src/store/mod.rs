@@ -17,7 +17,7 @@ mod redis;
 #[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "Redis is the only backend"))]
 mod shared;
 
-pub(crate) use claim::{Claim, Denial, Grants};
+pub(crate) use claim::{Claim, Denial, Grants, KeptClaim};
 pub use clock::Clock;
 pub(crate) use counter::{Counter, Partition};
 pub(crate) use decision::{Ask, Grant, Lease};

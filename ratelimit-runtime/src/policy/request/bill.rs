@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use axum::extract::MatchedPath;
 use smallvec::SmallVec;
 
 use super::order::{Purpose, Target};
@@ -159,22 +160,22 @@ impl<'a> Bill<'a> {
                 }
             }
             (Purpose::Foresee, None) => return Ok(()),
-            (Purpose::ByHand { .. }, None) => {
-                let fault = format_args!("its key has an address in it: give the handle `(text, address)`");
-                return Err(misconfigured(self.settings, policy, fault));
-            }
-            (_, None) if options.report_only => {
-                complain_of(policy, format_args!("{NO_ADDRESS}"));
+            (purpose, None) => {
+                let fault =
+                    if matches!(purpose, Purpose::ByHand { .. }) { NO_MANUAL_ADDRESS } else { NO_ADDRESS };
+                if !options.report_only {
+                    return Err(misconfigured(self.settings, policy, format_args!("{fault}")));
+                }
+                complain_of(policy, format_args!("{fault}"));
                 return Ok(());
             }
-            (_, None) => return Err(misconfigured(self.settings, policy, format_args!("{NO_ADDRESS}"))),
         }
         if options.report_only {
             self.trials.push(claim);
         } else {
             self.claims.push(claim);
         }
-        let lacks_key = located.filter(|located| located.fell_back).map(|_| Lack::of(key));
+        let lacks_key = located.filter(|located| located.fell_back).map(|_| Lack::of(key, subject));
         self.items.push(Item { policy, options, lacks_key });
         Ok(())
     }
@@ -216,17 +217,25 @@ impl<'a> Bill<'a> {
 }
 
 impl Lack {
-    fn of(key: &Key) -> Self {
-        if key.may_come_later() {
-            Self::SoFar
-        } else if key.find(|source| matches!(source, Source::PathParam(_))).is_some() {
+    fn of(key: &Key, subject: &Subject<'_>) -> Self {
+        let route = subject.request.as_deref().and_then(|request| request.extensions.get::<MatchedPath>());
+        let is_missing = |source: &Source| match (source, route) {
+            (Source::PathParam(name), Some(route)) => {
+                !route.as_str().split(['{', '}', '*']).any(|piece| piece == &**name)
+            }
+            _ => false,
+        };
+        if key.find(is_missing).is_some() {
             Self::OfRoute
+        } else if key.may_come_later() {
+            Self::SoFar
         } else {
             Self::ForGood
         }
     }
 }
 
+const NO_MANUAL_ADDRESS: &str = "its key has an address in it: give the handle `(text, address)`";
 const NO_ADDRESS: &str = "it needs the client's address, and the request has none. Serve the app with \
     `.into_make_service_with_connect_info::<SocketAddr>()`; in a test, add `MockConnectInfo` after the \
     limiter's layer; on a Unix socket, set a `proxy`";

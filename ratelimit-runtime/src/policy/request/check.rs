@@ -7,6 +7,7 @@ use super::{
     bill::Bill,
     choices::Choices,
     order::{Order, Purpose, Target},
+    trail::{Passage, Trail},
     waiting::Waiting,
 };
 use crate::{
@@ -47,12 +48,16 @@ impl<'a> Check<'a> {
         bill.add_limits(&self.order.target, &choices.0, &mut self.subject)?;
         bill.note_fallbacks(&self.order.target);
         let mut grants = Grants::new();
-        if let Err(denial) = Store::take_now(&mut bill.claims, &mut grants) {
-            let also = Store::check_now(&self.claims_of_a_retry(&mut Choices::default()));
-            return Err(self.reject(&bill, denial, also));
+        if let Err(mut denial) = Store::take_now(&mut bill.claims, &mut grants) {
+            denial.cover(Store::check_now(&self.claims_ahead()));
+            for passage in self.passages() {
+                denial.cover(Store::check_now(&passage.claims()));
+            }
+            return Err(self.reject(&bill, denial));
         }
         let mut admission = Admission::default();
         self.keep(&bill, &bill.claims, &mut grants, &mut admission);
+        self.note_paid(&bill);
         self.tell_admitted(&[]);
         Ok(admission)
     }
@@ -75,13 +80,17 @@ impl<'a> Check<'a> {
         waiting.finish();
         match outcome {
             Ok(mut grants) => self.keep(&bill, &bill.claims, &mut grants, &mut admission),
-            Err(denial) => {
-                let waits = denial.refusal.retry_after().is_some();
-                let mut choices = Choices::default();
-                let claims = if waits { self.claims_of_a_retry(&mut choices) } else { Vec::new() };
-                return Err(self.reject(&bill, denial, store.check(&claims).await));
+            Err(mut denial) => {
+                if denial.refusal.retry_after().is_some() {
+                    denial.cover(store.check(&self.claims_ahead()).await);
+                    for passage in self.passages() {
+                        denial.cover(passage.settings.store.check(&passage.claims()).await);
+                    }
+                }
+                return Err(self.reject(&bill, denial));
             }
         }
+        self.note_paid(&bill);
 
         let mut would_refuse = Vec::new();
         let mut trials = std::mem::take(&mut bill.trials);
@@ -101,26 +110,29 @@ impl<'a> Check<'a> {
         Ok(admission)
     }
 
-    /// The claims of [`Order::also`], as far as they can be known here.
-    fn claims_of_a_retry<'c>(&mut self, choices: &'c mut Choices) -> Vec<Claim<'c>>
-    where
-        'a: 'c,
-    {
-        let Some(also) = &self.order.also else { return Vec::new() };
-        // The global limit has been passed already, and the others lie ahead.
-        let purpose = match (also, self.subject.request.as_deref()) {
-            (Target::Global, Some(request)) => {
-                choices.make_now(self.settings, also, request);
-                Purpose::Enforce
-            }
-            _ => Purpose::Foresee,
-        };
-        let mut bill = Bill::new(self.settings, purpose);
-        let is_known = also.policies(self.settings).all(|policy| policy.is_ok());
-        if is_known && bill.add_limits(also, &choices.0, &mut self.subject).is_ok() {
+    /// The claims of [`Order::ahead`], as far as they can be known here.
+    fn claims_ahead(&mut self) -> Vec<Claim<'a>> {
+        let Some(ahead) = &self.order.ahead else { return Vec::new() };
+        let mut bill = Bill::new(self.settings, Purpose::Foresee);
+        let is_known = ahead.policies(self.settings).all(|policy| policy.is_ok());
+        if is_known && bill.add_limits(ahead, &[], &mut self.subject).is_ok() {
             bill.claims.into_vec()
         } else {
             Vec::new()
+        }
+    }
+
+    /// The layers that the request has passed, and a retry must pass again.
+    fn passages(&self) -> impl Iterator<Item = &Passage> {
+        let trail = self.subject.request.as_deref().and_then(|request| Trail::of(&request.extensions));
+        trail.into_iter().flat_map(Trail::passages)
+    }
+
+    fn note_paid(&mut self, bill: &Bill<'_>) {
+        if let (Order { target: Target::Global, purpose: Purpose::Enforce, .. }, Some(request)) =
+            (self.order, &mut self.subject.request)
+        {
+            Trail::of_mut(&mut request.extensions).note_paid(&bill.claims);
         }
     }
 
@@ -183,10 +195,7 @@ impl<'a> Check<'a> {
         }
     }
 
-    fn reject(&self, bill: &Bill<'_>, mut denial: Denial, also: Option<Denial>) -> Rejection {
-        if let Some(also) = also {
-            denial.refusal.cover(&also.refusal);
-        }
+    fn reject(&self, bill: &Bill<'_>, denial: Denial) -> Rejection {
         let item = &bill.items[denial.id];
         let reason = denial.refusal.reason();
         self.report(item.policy, &bill.claims, &denial, Outcome::Refused(reason));

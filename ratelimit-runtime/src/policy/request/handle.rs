@@ -111,7 +111,7 @@ impl PolicyHandle {
     }
 
     fn order(&self, cost: u64) -> Order {
-        Order { target: Target::Named(self.name.clone()), purpose: Purpose::ByHand { cost }, also: None }
+        Order { target: Target::Named(self.name.clone()), purpose: Purpose::ByHand { cost }, ahead: None }
     }
 
     fn bill<'a>(&self, settings: &'a Settings, key: ManualKey<'_>) -> Result<Bill<'a>, Rejection> {

@@ -38,8 +38,8 @@ pub(crate) enum Purpose {
 pub(crate) struct Order {
     pub target: Target,
     pub purpose: Purpose,
-    /// What a retry must pass as well, and a `Retry-After` must therefore cover.
-    pub also: Option<Target>,
+    /// What lies further in, and a `Retry-After` must therefore cover.
+    pub ahead: Option<Target>,
 }
 
 impl Target {

@@ -2,7 +2,7 @@
 
 use axum::http::HeaderMap;
 
-use super::order::Target;
+use super::{order::Target, trail::Paid};
 use crate::policy::{
     address::Address,
     observer::{Event, Outcome},
@@ -27,18 +27,17 @@ impl Settings {
 }
 
 impl PlainLimit<'_> {
+    /// `None` if nothing was spent, and the request needs a full check.
     #[inline]
-    pub fn admits(&self, client: Option<Address>, headers: &HeaderMap) -> bool {
+    pub fn admit(&self, client: Option<Address>, headers: &HeaderMap) -> Option<Paid> {
         let Self { settings, policy, cost } = self;
         if settings.is_exempt(client) {
-            return true;
+            return Some(Paid::Nothing);
         }
-        let Some(ActiveLimit { terms, key, counters, .. }) = policy.limits.first() else { return false };
-        let key = settings.partitioner.locate_plainly(key, client, headers);
-        let is_spent = key.is_some_and(|key| counters.real.spend(key, &terms.rule, *cost).is_ok());
-        if is_spent {
-            settings.watch.tell(Event::Request { policy: &policy.name, outcome: Outcome::Admitted });
-        }
-        is_spent
+        let ActiveLimit { terms, key, counters, .. } = policy.limits.first()?;
+        let key = settings.partitioner.locate_plainly(key, client, headers)?;
+        counters.real.spend(key, &terms.rule, *cost).ok()?;
+        settings.watch.tell(Event::Request { policy: &policy.name, outcome: Outcome::Admitted });
+        Some(Paid::Plainly(key))
     }
 }
