@@ -238,6 +238,18 @@ async fn a_refusal_by_a_full_queue_tells_the_wait_behind_all_its_waiters() {
 }
 
 #[tokio::test]
+async fn the_wait_behind_a_long_queue_follows_a_reload() {
+    let (limiter, app) =
+        serve(builder().await, Limit::fixed_window(1, MINUTE).queue(40).max_wait(60 * MINUTE).per_ip());
+    let _waiters = tokio::task::JoinSet::from_iter([0; 41].map(|_| app.get("/").status()));
+    sleep(3 * MOMENT).await;
+    let minutes = async || app.get("/").await.retry_after().unwrap().div_ceil(60);
+    assert_eq!(minutes().await, 41);
+    limiter.reload(Config::from_toml("policies.p.window = '2m'").unwrap()).unwrap();
+    assert_eq!(minutes().await, 82);
+}
+
+#[tokio::test]
 async fn a_client_that_leaves_frees_its_place_and_its_other_permits() {
     let app = app(per_minute(2).and(Limit::concurrency(1).queue(1).for_everyone())).await;
     let running = app.get("/stream").start().await;
