@@ -114,8 +114,10 @@ impl<K: Hash> Keys<K> {
         let nearby =
             (0..buckets.min(LONGEST_SEARCH)).map(|step| (hash as usize).wrapping_add(step) & (buckets - 1));
         let mut words = nearby.filter_map(|bucket| Some((self.entries.get_bucket(bucket)?.1, bucket)));
-        // Fetched before any is weighed, so that their cache misses overlap.
-        let first: [_; SAMPLE] = std::array::from_fn(|_| words.next());
+        // Fetched before any is weighed, so that their cache misses overlap. With concurrency the
+        // first will nearly always do.
+        let is_timed = self.cells.rule.is_timed();
+        let first: [_; SAMPLE] = std::array::from_fn(|_| is_timed.then(|| words.next())?);
         let candidates = (first.into_iter().flatten().chain(words))
             .filter_map(|(word, bucket)| Some((self.cells.worth(word, self.now)?, bucket)));
         let (mut least, mut sampled) = (None, 0);
