@@ -241,8 +241,8 @@ async fn a_refusal_by_a_full_queue_tells_the_wait_behind_all_its_waiters() {
 async fn the_wait_behind_a_long_queue_follows_a_reload() {
     let (limiter, app) =
         serve(builder().await, Limit::fixed_window(1, MINUTE).queue(40).max_wait(60 * MINUTE).per_ip());
-    let _waiters = tokio::task::JoinSet::from_iter([0; 41].map(|_| app.get("/").status()));
-    sleep(3 * MOMENT).await;
+    let mut waiters = tokio::task::JoinSet::from_iter([0; 42].map(|_| app.get("/").status()));
+    while waiters.join_next().await.unwrap().unwrap() != 429 {}
     let minutes = async || app.get("/").await.retry_after().unwrap().div_ceil(60);
     assert_eq!(minutes().await, 41);
     limiter.reload(Config::from_toml("policies.p.window = '2m'").unwrap()).unwrap();
