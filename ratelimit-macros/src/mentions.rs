@@ -3,6 +3,7 @@
 use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
 use quote::quote_spanned;
 
+/// Without `any`, which iterators have too.
 const ROUTING: [&str; 11] =
     ["get", "post", "put", "patch", "delete", "head", "options", "trace", "connect", "on", "fallback"];
 

@@ -1,10 +1,7 @@
 //! What the macros' output refers to. Not part of the public API.
 
-pub use axum::{
-    extract::Request,
-    handler::Handler,
-    response::{IntoResponse, Response},
-};
+use axum::response::IntoResponse;
+pub use axum::{extract::Request, handler::Handler, response::Response};
 pub use inventory;
 pub use ratelimit_macros::rate_limited;
 

@@ -101,20 +101,11 @@ where
 
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
         let Route { layer: GroupLayer { limiter, declared }, nearer } = &*self.route;
-        let is_routed = prepaid::is_routed(&request);
-        let trail = Trail::of_mut(request.extensions_mut());
-
-        let Some(target) = declared.target.clone() else {
-            match nearer {
-                Some(_) => trail.deposits.refund(Lifts::Groups),
-                None if is_routed => trail.deposits.refund(Lifts::Everything),
-                // A nested service, or a fallback that `Router::layer` wrapped by mistake. They
-                // look alike until the response, and the second must not exempt every 404.
-                None => (trail.deposits.lifted(Lifts::Everything))
-                    .for_each(|deposit| deposit.with(|admission| admission.refund_unless(is_not_found))),
-            }
+        let Some(target) = &declared.target else {
+            lift(&request, nearer.as_ref());
             return Gated::open(self.inner.call(request));
         };
+        let trail = Trail::of_mut(request.extensions_mut());
         trail.deposits.refund(Lifts::Groups);
         trail.group_applied |= nearer.is_none();
         let current = limiter.settings();
@@ -128,12 +119,25 @@ where
         }
         let purpose = match nearer {
             Some(nearer) => prepaid::purpose(nearer, &request),
-            None if admit_plainly(&settings, &target, &request).is_some() => {
+            None if admit_plainly(&settings, target, &request).is_some() => {
                 return Gated::open(self.inner.call(request));
             }
             None => Purpose::Enforce,
         };
-        gate(settings, Order { target, purpose, ahead: None }, request, &mut self.inner)
+        gate(settings, Order { target: target.clone(), purpose, ahead: None }, request, &mut self.inner)
+    }
+}
+
+/// Refunds what a request that reaches an exempt group has prepaid.
+fn lift<B>(request: &Request<B>, nearer: Option<&Declared>) {
+    let Some(Trail { deposits, .. }) = Trail::of(request.extensions()) else { return };
+    match nearer {
+        Some(_) => deposits.refund(Lifts::Groups),
+        None if prepaid::is_routed(request) => deposits.refund(Lifts::Everything),
+        // A nested service, or a fallback that `Router::layer` wrapped by mistake. They look alike
+        // until the response, and the second must not exempt every 404.
+        None => (deposits.lifted(Lifts::Everything))
+            .for_each(|deposit| deposit.with(|admission| admission.refund_unless(is_not_found))),
     }
 }
 

@@ -34,24 +34,16 @@ pub(super) struct Bill<'a> {
 pub(super) struct Item<'a> {
     pub policy: &'a ActivePolicy,
     pub options: &'a Options,
-    lacks_key: Option<Lack>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Lack {
-    ForGood,
-    /// The route has no such path parameter.
-    OfRoute,
-    /// Middleware further in may supply it.
-    SoFar,
+    /// The limit's key, if the request lacked it.
+    lacked: Option<&'a Key>,
 }
 
 /// One limit as it applies to one request.
 #[derive(Clone, Copy)]
-struct Line<'a, 'k> {
+struct Line<'a, 't> {
     policy: &'a ActivePolicy,
-    terms: &'k Terms,
-    key: &'k Key,
+    terms: &'t Terms,
+    key: &'a Key,
     options: &'a Options,
     counters: &'a Counters,
     cost: u64,
@@ -175,8 +167,8 @@ impl<'a> Bill<'a> {
         } else {
             self.claims.push(claim);
         }
-        let lacks_key = located.filter(|located| located.fell_back).map(|_| Lack::of(key, subject));
-        self.items.push(Item { policy, options, lacks_key });
+        let lacked = located.is_some_and(|located| located.fell_back).then_some(key);
+        self.items.push(Item { policy, options, lacked });
         Ok(())
     }
 
@@ -194,45 +186,40 @@ impl<'a> Bill<'a> {
 
     /// Reports the limits whose key the request lacked.
     #[inline]
-    pub fn note_fallbacks(&self, target: &Target) {
+    pub fn note_fallbacks(&self, target: &Target, subject: &Subject<'_>) {
         if !matches!(self.purpose, Purpose::Enforce) {
             return;
         }
-        for Item { policy, lacks_key, .. } in self.items.iter().filter(|item| item.lacks_key.is_some()) {
+        for Item { policy, lacked, .. } in &self.items {
+            let Some(key) = lacked else { continue };
             self.settings.watch.tell(Event::KeyFallback { policy: &policy.name });
-            let advice = match lacks_key {
-                Some(Lack::OfRoute) => "Check the path parameter's name against the route",
-                // A handler's policy runs after all middleware, but a layer may sit too far out.
-                Some(Lack::SoFar) if !matches!(target, Target::Handler(_)) => {
-                    "If middleware supplies the key, add it after the limiter's layer, so that it runs first"
-                }
-                _ => continue,
-            };
-            policy.fallback_warning.warn(format_args!(
-                "a request lacked the key of the policy {:?}, and was counted under its address. {advice}",
-                policy.name
-            ));
+            if policy.fallback_warning.is_to_come()
+                && let Some(advice) = advice_on_lacking(key, target, subject)
+            {
+                policy.fallback_warning.warn(format_args!(
+                    "a request lacked the key of the policy {:?}, and was counted under its address. {advice}",
+                    policy.name
+                ));
+            }
         }
     }
 }
 
-impl Lack {
-    fn of(key: &Key, subject: &Subject<'_>) -> Self {
-        let route = subject.request.as_deref().and_then(|request| request.extensions.get::<MatchedPath>());
-        let is_missing = |source: &Source| match (source, route) {
-            (Source::PathParam(name), Some(route)) => {
-                !route.as_str().split(['{', '}', '*']).any(|piece| piece == &**name)
-            }
-            _ => false,
-        };
-        if key.find(is_missing).is_some() {
-            Self::OfRoute
-        } else if key.may_come_later() {
-            Self::SoFar
-        } else {
-            Self::ForGood
+/// What to mend, if it may be the set-up's fault that a request lacked `key`.
+fn advice_on_lacking(key: &Key, target: &Target, subject: &Subject<'_>) -> Option<&'static str> {
+    let route = || subject.request.as_deref()?.extensions.get::<MatchedPath>();
+    let is_not_in_route = |source: &Source| match source {
+        Source::PathParam(name) => {
+            route().is_some_and(|route| !route.as_str().split(['{', '}', '*']).any(|piece| piece == &**name))
         }
+        _ => false,
+    };
+    if key.find(is_not_in_route).is_some() {
+        return Some("Check the path parameter's name against the route");
     }
+    // A handler's policy runs after all middleware, but a layer may sit too far out.
+    (key.may_come_later() && !matches!(target, Target::Handler(_)))
+        .then_some("If middleware supplies the key, add it after the limiter's layer, so that it runs first")
 }
 
 const NO_MANUAL_ADDRESS: &str = "its key has an address in it: give the handle `(text, address)`";

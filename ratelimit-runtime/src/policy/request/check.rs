@@ -46,7 +46,7 @@ impl<'a> Check<'a> {
     fn in_memory(&mut self, choices: &Choices) -> Result<Admission, Rejection> {
         let mut bill = Bill::new(self.settings, self.order.purpose);
         bill.add_limits(&self.order.target, &choices.0, &mut self.subject)?;
-        bill.note_fallbacks(&self.order.target);
+        bill.note_fallbacks(&self.order.target, &self.subject);
         let mut grants = Grants::new();
         if let Err(mut denial) = Store::take_now(&mut bill.claims, &mut grants) {
             denial.cover(Store::check_now(&self.claims_ahead()));
@@ -73,7 +73,7 @@ impl<'a> Check<'a> {
         let Settings { store, watch, .. } = self.settings;
         let mut bill = Bill::new(self.settings, self.order.purpose);
         bill.add_limits(&self.order.target, &choices.0, &mut self.subject)?;
-        bill.note_fallbacks(&self.order.target);
+        bill.note_fallbacks(&self.order.target, &self.subject);
 
         let mut waiting = Waiting::new(watch, &bill.items);
         let outcome = store.take(&mut bill.claims, &mut waiting).await;

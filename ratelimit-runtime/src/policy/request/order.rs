@@ -48,7 +48,7 @@ impl Target {
     pub(super) fn policies<'s>(
         &self,
         settings: &'s Settings,
-    ) -> impl Iterator<Item = Result<(&'s ActivePolicy, u64), &str>> {
+    ) -> impl ExactSizeIterator<Item = Result<(&'s ActivePolicy, u64), &str>> {
         let count = match self {
             Self::Global => usize::from(settings.has_global()),
             Self::Named(_) => 1,
@@ -58,11 +58,7 @@ impl Target {
     }
 
     #[inline]
-    pub(super) fn policy<'s>(
-        &self,
-        settings: &'s Settings,
-        index: usize,
-    ) -> Result<(&'s ActivePolicy, u64), &str> {
+    fn policy<'s>(&self, settings: &'s Settings, index: usize) -> Result<(&'s ActivePolicy, u64), &str> {
         let (name, cost) = match self {
             Self::Global => return Ok((settings.global.as_ref().ok_or(GLOBAL)?, 1)),
             Self::Named(name) => (&**name, 1),

@@ -18,10 +18,11 @@ pub(crate) struct PlainLimit<'a> {
 impl Settings {
     #[inline]
     pub fn plain_limit(&self, target: &Target) -> Option<PlainLimit<'_>> {
-        if matches!(target, Target::Handler(declaration) if declaration.uses.len() > 1) {
+        let mut policies = target.policies(self);
+        if policies.len() > 1 {
             return None;
         }
-        let (policy, cost) = target.policy(self, 0).ok()?;
+        let (policy, cost) = policies.next()?.ok()?;
         policy.is_plain.then_some(PlainLimit { settings: self, policy, cost: cost.max(1) })
     }
 }

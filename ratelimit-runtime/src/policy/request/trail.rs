@@ -37,7 +37,7 @@ pub(crate) enum Paid {
     Nothing,
     /// One permit of a plain limit.
     Plainly(Partition),
-    Claims(Box<[KeptClaim]>),
+    Claims(Vec<KeptClaim>),
 }
 
 impl Trail {
