@@ -1,9 +1,11 @@
 //! Time added to a request by everything else that users turn on.
 
 use axum::{Router, http::HeaderValue, routing::get};
+use futures_util::FutureExt;
 use metrics_exporter_prometheus::PrometheusBuilder;
 use ratelimit_benches::*;
 use ratelimit_runtime::{Key, Limit, Metrics, Policy, Proxy, QuotaHeaders, disable_rate_limiting};
+use tower::Service;
 
 use crate::layer::{CLIENTS, runner};
 
@@ -12,7 +14,7 @@ async fn exempt() -> &'static str {
     "ok"
 }
 
-/// Apps that let a client send `count` requests. The last two never refuse.
+/// Apps that let a client send `count` requests. The last two limit only what is in flight, or nothing.
 fn apps(count: u32) -> Vec<(&'static str, Router)> {
     let limit = bucket(count);
     let by_header = || limit.per(Key::header("x-api-key"));
@@ -45,7 +47,7 @@ fn apps(count: u32) -> Vec<(&'static str, Router)> {
             "Global limit and attribute",
             Router::new().route("/", get(annotated)).layer(limiter.layer()).with_state(()),
         ),
-        ("Concurrency", global(Limit::concurrency(9).per_ip())),
+        ("Concurrency", global(Limit::concurrency(count.into()).per_ip())),
         ("Exempt route", Router::new().route("/", get(exempt)).layer(limiter.layer()).with_state(())),
     ]
 }
@@ -67,9 +69,14 @@ pub fn run() {
         request.headers_mut().insert("x-forwarded-for", forwarded);
         request
     };
-    for (name, mut app) in apps(1).into_iter().rev().skip(2) {
+    let mut strict = apps(1);
+    let [(_, mut lifted), (_, mut concurrent)] = [(); 2].map(|()| strict.pop().unwrap());
+    for (name, mut app) in strict {
         assert_eq!([0; 2].map(|_| send(&mut app, request(1))), [200, 429], "{name}");
     }
+    let _unread = concurrent.call(request(1)).now_or_never().unwrap();
+    assert_eq!(send(&mut concurrent, request(1)), 429);
+    assert_eq!([0; 2].map(|_| send(&mut lifted, request(1))), [200, 200]);
     let (names, apps): (Vec<_>, Vec<_>) = apps(PLENTY).into_iter().unzip();
     let times = race(
         21,

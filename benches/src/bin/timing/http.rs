@@ -3,7 +3,6 @@
 use std::{net::SocketAddr, process::Command};
 
 use ratelimit_benches::*;
-use ratelimit_runtime::Limit;
 
 pub fn run() {
     // wrk has the other core.
@@ -21,7 +20,10 @@ pub fn run() {
             .unwrap()
         }
     };
-    assert!(serve(under_global(builder(), Limit::fixed_window(9, HOUR).per_ip()))().contains("Non-2xx"));
+    let few = || bucket(9).per_ip();
+    for app in [under_global(builder(), few()), under_attribute(builder(), few()), under_tower_governor(9)] {
+        assert!(serve(app)().contains("Non-2xx"));
+    }
 
     let apps = [
         ("No layer", routes()),

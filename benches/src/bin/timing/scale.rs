@@ -43,8 +43,13 @@ fn added_among(routes: usize) -> f64 {
     let app = (1..routes).fold(Router::new().route("/", get(annotated)), |app, route| {
         app.route(&format!("/{route}"), get(annotated))
     });
-    let limiter = builder().policy("p", bucket(PLENTY).per_ip()).build().unwrap();
-    let limited = crate::layer::runner(app.layer(limiter.layer()).with_state(()), 200, request);
+    let under = |count| {
+        let limiter = builder().policy("p", bucket(count).per_ip()).build().unwrap();
+        app.clone().layer(limiter.layer()).with_state(())
+    };
+    let mut strict = under(1);
+    assert_eq!([0; 2].map(|_| send(&mut strict, request(1))), [200, 429]);
+    let limited = crate::layer::runner(under(PLENTY), 200, request);
     let times = race(3, vec![limited, crate::layer::runner(under_empty_layer(), 200, request)]);
     times[0] - times[1]
 }
