@@ -6,6 +6,7 @@ mod flood;
 mod http;
 mod keyed;
 mod layer;
+mod production;
 mod redis;
 mod scale;
 
@@ -14,6 +15,7 @@ fn main() {
         Some("keyed") => keyed::run(),
         Some("layer") => layer::run(),
         Some("features") => features::run(),
+        Some("production") => production::run(),
         Some("scale") => scale::run(),
         Some("flood") => flood::run(),
         Some("redis") => redis::run(),
