@@ -165,7 +165,7 @@ fn a_sliding_window_grows_with_its_segments_and_not_its_requests() {
             tokio::time::advance(SECOND / 10).await;
         }
     };
-    runtime.block_on(requests(101));
+    runtime.block_on(requests(700));
     assert_eq!(measure(|| runtime.block_on(requests(2000))).bytes_current, 0);
 }
 

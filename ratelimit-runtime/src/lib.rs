@@ -33,11 +33,24 @@
 #![warn(missing_docs, missing_debug_implementations)]
 #![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used))]
 
-// Dependencies run one way: http → policy → store → algorithm. Any of them may use `warning`.
-mod algorithm;
+// Dependencies run one way, from the first of these to the last.
 mod http;
+
+mod limiter;
+
+mod keyed;
+
 mod policy;
+
+mod client;
+mod observe;
+mod rejection;
+
 mod store;
+
+mod algorithm;
+mod error;
+mod lock;
 mod warning;
 
 #[doc(hidden)]
@@ -46,19 +59,21 @@ pub mod __private;
 
 pub use ratelimit_macros::{disable_rate_limiting, enable_rate_limiting};
 
+#[cfg(feature = "metrics")]
+pub use crate::observe::Metrics;
 #[cfg(feature = "toml")]
 pub use crate::policy::ConfigError;
-#[cfg(feature = "metrics")]
-pub use crate::policy::Metrics;
 #[cfg(feature = "redis")]
 pub use crate::store::{OnOutage, RedisError, RedisStore};
 pub use crate::{
     algorithm::Quota,
-    http::{ClientIp, Endpoint, GroupLayer, RateLimitLayer},
-    policy::{
-        BuildError, Builder, Config, Event, HandlerInfo, IntoPolicy, Key, KeyedLimiter, Limit, LimitError,
-        ManualKey, Observer, Outcome, Permit, Policy, PolicyHandle, PolicyInfo, PolicyTable, Problem, Proxy,
-        QuotaHeaders, RateLimiter, Rejection, Reservation,
-    },
+    client::Proxy,
+    error::{BuildError, HandlerInfo, LimitError, Problem},
+    http::{ClientIp, Endpoint, GroupLayer, RateLimitLayer, RateLimitService, ResponseFuture},
+    keyed::{KeyedLimiter, Permit},
+    limiter::{Builder, ManualKey, PolicyHandle, PolicyInfo, PolicyTable, RateLimiter, Reservation},
+    observe::{Event, Observer, Outcome},
+    policy::{Config, IntoPolicy, Key, Limit, Policy},
+    rejection::{QuotaHeaders, Rejection},
     store::{Clock, QueueOrder, Reason, Refusal},
 };

@@ -11,7 +11,7 @@ pub use aide;
 pub use crate::{
     __ratelimit_if_aide as if_aide,
     http::HandlerFuture,
-    policy::{Declaration, Listed, NameList, Use},
+    limiter::{Declaration, Listed, NameList, Use},
 };
 
 /// Declares every policy name that this crate's handlers may use, so that any other is a compile

@@ -23,10 +23,8 @@ impl Meter for Concurrency {
         self.0 += permits;
     }
 
-    #[inline]
-    fn refund(&mut self, _: &Rule, _: Micros, _: Receipt, permits: u64) {
-        self.0 = self.0.saturating_sub(permits);
-    }
+    /// Permits come back when their lease ends.
+    fn refund(&mut self, _: &Rule, _: Micros, _: Receipt, _: u64) {}
 
     #[inline]
     fn pack(&self) -> Option<u64> {

@@ -7,8 +7,8 @@ pub(crate) const PACKED_BITS: u32 = 62;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Receipt {
     pub at: Micros,
-    /// Permits left after the grant, or zero where nobody counted them.
-    pub remaining: u64,
+    /// Permits in use after the grant.
+    pub used: u64,
 }
 
 /// What one key has spent, in one algorithm's terms.
@@ -33,7 +33,7 @@ pub(crate) trait Meter {
     /// Takes `permits`, at least one, without asking whether they fit.
     fn spend(&mut self, rule: &Rule, now: Micros, permits: u64);
 
-    /// Undoes a grant, as far as time has not done so. For concurrency this is the release.
+    /// Undoes a grant, as far as time has not done so.
     fn refund(&mut self, rule: &Rule, now: Micros, receipt: Receipt, permits: u64);
 
     /// The usage in [`PACKED_BITS`] bits, where that loses nothing. Most keys' usage packs.
@@ -48,6 +48,12 @@ pub(crate) trait Meter {
     #[inline]
     fn wait(&self, rule: &Rule, now: Micros, permits: u64) -> Option<Micros> {
         Some(self.falls_to_at(rule, rule.capacity.saturating_sub(permits))?.saturating_sub(now))
+    }
+
+    /// For the grant that was just made.
+    #[inline(always)]
+    fn receipt(&self, rule: &Rule, now: Micros) -> Receipt {
+        Receipt { at: now, used: self.used(rule, now) }
     }
 
     /// Brings the usage up to `now`, and spends `permits` if they fit.

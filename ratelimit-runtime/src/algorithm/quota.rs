@@ -12,13 +12,16 @@ pub struct Quota {
     pub remaining: u64,
     /// How long until `remaining` grows: zero at the full allowance, `None` for concurrency.
     pub more_in: Option<Duration>,
+    /// The span in which the whole limit comes back.
+    pub(crate) window: Option<Micros>,
 }
 
 impl Quota {
+    #[inline]
     pub(crate) fn of(usage: &impl Meter, rule: &Rule, now: Micros) -> Self {
         let remaining = rule.capacity.saturating_sub(usage.used(rule, now));
-        let more_in = usage.wait(rule, now, remaining + 1);
-        Self { limit: rule.capacity, remaining, more_in: more_in.map(Duration::from_micros) }
+        let more_in = usage.wait(rule, now, remaining + 1).map(Duration::from_micros);
+        Self { limit: rule.capacity, remaining, more_in, window: rule.recovery() }
     }
 
     /// The less, the tighter: fewer permits left, and then a longer wait for more.

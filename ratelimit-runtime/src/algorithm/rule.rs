@@ -5,7 +5,7 @@ pub(crate) type Micros = u64;
 
 /// Converts a span, rounding up so that no window is shorter than asked for.
 pub(crate) fn micros(span: Duration) -> Micros {
-    span.as_nanos().div_ceil(1000).try_into().unwrap_or(u64::MAX)
+    divide_up(span.as_nanos(), 1000)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Deserialize)]
@@ -30,6 +30,8 @@ pub(crate) struct Rule {
 }
 
 impl Rule {
+    /// The largest count, and so the most that one request can be charged.
+    pub const MAX_COUNT: u64 = 1_000_000_000;
     /// The longest that a bucket may take to refill. It keeps every instant below 2^53.
     pub const LONGEST_REFILL: Micros = 3660 * 86_400 * 1_000_000;
 
@@ -72,11 +74,19 @@ impl Rule {
         match self.algorithm {
             Algorithm::FixedWindow | Algorithm::SlidingWindow => Some(self.window),
             Algorithm::TokenBucket => {
-                let ticks = u128::from(self.capacity) * u128::from(self.window);
-                Some(ticks.div_ceil(self.pace.into()).try_into().unwrap_or(u64::MAX))
+                Some(divide_up(u128::from(self.capacity) * u128::from(self.window), self.pace))
             }
             Algorithm::Concurrency => None,
         }
+    }
+}
+
+#[inline]
+pub(super) fn divide_up(ticks: u128, unit: u64) -> u64 {
+    // Dividing 128 bits is a library call, and ticks nearly always fit in 64.
+    match u64::try_from(ticks) {
+        Ok(ticks) => ticks.div_ceil(unit),
+        Err(_) => ticks.div_ceil(unit.into()).try_into().unwrap_or(u64::MAX),
     }
 }
 

@@ -2,9 +2,6 @@ use std::collections::VecDeque;
 
 use super::{Meter, Micros, Receipt, Rule, Stamp};
 
-/// Room for the default number of segments, so that they allocate once.
-const USUAL_SEGMENTS: usize = 6;
-
 /// For each segment in which a key was granted permits: how many, and the time of the latest.
 ///
 /// Dating a whole segment by its latest grant returns no permit early, and none more than a
@@ -14,7 +11,7 @@ pub(crate) struct SlidingWindow {
     /// Oldest first.
     earlier: VecDeque<Stamp>,
     latest: Stamp,
-    /// The first of `earlier`'s times, and the sum of its counts.
+    /// No later than the first of `earlier`'s times, and the sum of its counts.
     summary: Stamp,
 }
 
@@ -30,7 +27,6 @@ impl SlidingWindow {
         let closed = std::mem::replace(&mut self.latest, segment);
         if closed.count > 0 {
             if self.earlier.is_empty() {
-                self.earlier.reserve_exact(USUAL_SEGMENTS);
                 self.summary.at = closed.at;
             }
             self.earlier.push_back(closed);
@@ -88,15 +84,24 @@ impl Meter for SlidingWindow {
     }
 
     /// If the grant's segment is gone, its permits are back already.
-    fn refund(&mut self, rule: &Rule, _: Micros, receipt: Receipt, mut permits: u64) {
-        let Self { earlier, latest, .. } = std::mem::take(self);
-        for mut segment in earlier.into_iter().chain([latest]) {
-            if segment.at >= receipt.at && segment.at / rule.pace == receipt.at / rule.pace {
-                segment.count = segment.count.saturating_sub(std::mem::take(&mut permits));
+    fn refund(&mut self, rule: &Rule, _: Micros, receipt: Receipt, permits: u64) {
+        let index = self.earlier.partition_point(|segment| segment.at < receipt.at);
+        let is_earlier = index < self.earlier.len();
+        let segment = self.earlier.get_mut(index).unwrap_or(&mut self.latest);
+        if segment.at < receipt.at || segment.at / rule.pace != receipt.at / rule.pace {
+            return;
+        }
+        let refunded = permits.min(segment.count);
+        segment.count -= refunded;
+        let is_empty = segment.count == 0;
+        if is_earlier {
+            self.summary.count -= refunded;
+            if is_empty {
+                self.earlier.remove(index);
             }
-            if segment.count > 0 {
-                self.open(segment);
-            }
+        } else if is_empty && let Some(previous) = self.earlier.pop_back() {
+            self.summary.count -= previous.count;
+            self.latest = previous;
         }
     }
 

@@ -1,4 +1,4 @@
-use super::{Meter, Micros, PACKED_BITS, Receipt, Rule};
+use super::{Meter, Micros, PACKED_BITS, Receipt, Rule, rule::divide_up};
 
 /// The moment at which a key's bucket will be full again.
 ///
@@ -71,8 +71,7 @@ impl Meter for TokenBucket {
     /// Gives back no more than the bucket would still lack had nothing else been spent, since a
     /// bucket that filled in the meantime has had these tokens back once already.
     fn refund(&mut self, rule: &Rule, now: Micros, receipt: Receipt, permits: u64) {
-        let lacked = rule.capacity.saturating_sub(receipt.remaining);
-        let still_lacks = Self::lacking(rule, receipt.at, lacked, 0).debt(rule, now);
+        let still_lacks = Self::lacking(rule, receipt.at, receipt.used, 0).debt(rule, now);
         self.full_at = self.full_at.saturating_sub(token_ticks(rule, permits).min(still_lacks));
         self.expire(rule, now);
     }
@@ -91,13 +90,4 @@ fn time_ticks(rule: &Rule, time: Micros) -> u128 {
 #[inline]
 fn token_ticks(rule: &Rule, tokens: u64) -> u128 {
     u128::from(tokens) * u128::from(rule.window)
-}
-
-#[inline]
-fn divide_up(ticks: u128, unit: u64) -> u64 {
-    // Dividing 128 bits is a library call, and ticks nearly always fit in 64.
-    match u64::try_from(ticks) {
-        Ok(ticks) => ticks.div_ceil(unit),
-        Err(_) => ticks.div_ceil(unit.into()).try_into().unwrap_or(u64::MAX),
-    }
 }

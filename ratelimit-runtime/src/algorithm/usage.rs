@@ -38,10 +38,24 @@ impl Usage {
         } else if let Self::TokenBucket(bucket) = self {
             bucket.rescale(old, new, now);
         }
-        if let Self::TokenBucket(bucket) = self {
-            bucket.bound_debt(new, now);
-        }
+        self.bound_debt(new, now);
         self.expire(new, now);
+    }
+
+    /// Changes a grant of `taken` permits to `used`. More is charged now, even past the limit.
+    pub fn settle(&mut self, rule: &Rule, now: Micros, receipt: Receipt, taken: u64, used: u64) {
+        if used < taken {
+            self.refund(rule, now, receipt, taken - used);
+        } else if used > taken {
+            self.spend(rule, now, used - taken);
+            self.bound_debt(rule, now);
+        }
+    }
+
+    fn bound_debt(&mut self, rule: &Rule, now: Micros) {
+        if let Self::TokenBucket(bucket) = self {
+            bucket.bound_debt(rule, now);
+        }
     }
 }
 

@@ -5,19 +5,20 @@ use std::{
 
 use axum::body::{Body, Bytes, HttpBody};
 use http_body::{Frame, SizeHint};
+use smallvec::SmallVec;
 
-use crate::policy::Admission;
+use crate::store::Lease;
 
 /// Keeps concurrency permits until `body` ends, fails or is dropped.
-pub(super) fn hold_until_end(body: &mut Body, permits: Admission) {
-    if !body.is_end_stream() {
-        *body = Body::new(Holding { body: std::mem::take(body), permits: Some(permits) });
+pub(super) fn hold_until_end(body: &mut Body, permits: SmallVec<[Lease; 1]>) {
+    if !permits.is_empty() && !body.is_end_stream() {
+        *body = Body::new(Holding { body: std::mem::take(body), permits });
     }
 }
 
 struct Holding {
     body: Body,
-    permits: Option<Admission>,
+    permits: SmallVec<[Lease; 1]>,
 }
 
 impl HttpBody for Holding {
@@ -30,7 +31,7 @@ impl HttpBody for Holding {
     ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
         let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
         if !matches!(frame, Some(Ok(_))) || self.body.is_end_stream() {
-            self.permits = None;
+            self.permits.clear();
         }
         Poll::Ready(frame)
     }

@@ -1,21 +1,26 @@
 //! What an attribute makes of a handler.
 
 use std::{
+    borrow::Cow,
     fmt,
-    future::{Pending, pending},
+    future::{Pending, pending, ready},
     marker::PhantomData,
     ops::Deref,
     pin::Pin,
 };
 
-use axum::{extract::Request, handler::Handler};
+use axum::{extract::Request, handler::Handler, response::IntoResponse};
 
 use super::{
-    gate::{Gated, Next, admit_plainly, gate},
-    probe,
+    context::RequestContext,
+    future::ResponseFuture,
+    pass::{Next, pass},
+    probe::{self, Found},
 };
 use crate::{
-    policy::{Declaration, Lifts, Order, Purpose, Rejection, Target, Trail, complain},
+    limiter::{Checkpoint, Declaration, Lifts, Target},
+    observe::complain,
+    rejection::Rejection,
     store::Reason,
 };
 
@@ -68,7 +73,7 @@ impl<F: Copy> Endpoint<F> {
 impl<F: Copy> Clone for Endpoint<F> {
     #[inline]
     fn clone(&self) -> Self {
-        probe::announce(|| self.declaration.into());
+        probe::announce(|| Found::Handler(self.declaration));
         Self::new(self.declaration, self.function)
     }
 }
@@ -79,28 +84,29 @@ where
     T: 'static,
     S: Send + 'static,
 {
-    type Future = Gated<F::Future>;
+    type Future = ResponseFuture<F::Future>;
 
     #[inline]
     fn call(self, request: Request, state: S) -> Self::Future {
         let Self { declaration, function } = self;
         let is_exempt = declaration.uses.is_empty();
-        let trail = Trail::of(request.extensions());
-        if let Some(trail) = trail {
-            if trail.group_applied || (is_exempt && trail.global_applied) {
+        let context = RequestContext::of(request.extensions());
+        if let Some(context) = context {
+            if context.group_applied || (is_exempt && context.global_applied) {
                 warn_of_hiding(declaration);
             }
-            trail.deposits.refund(if is_exempt { Lifts::Everything } else { Lifts::Groups });
+            context.lift(if is_exempt { Lifts::Everything } else { Lifts::Groups });
         }
-        let target = Target::Handler(declaration);
-        match trail.and_then(Trail::settings) {
-            None if !is_exempt => Gated::refused(uncovered(declaration), request.into_parts().0),
-            Some(settings) if !is_exempt && admit_plainly(settings, &target, &request).is_none() => {
-                let order = Order { target, purpose: Purpose::Enforce, ahead: None };
-                gate(settings.share(), order, request, Call { function, state, extractors: PhantomData })
-            }
-            _ => Gated::open(function.call(request, state)),
+        if is_exempt {
+            return ResponseFuture::new(function.call(request, state), None);
         }
+        let Some(context @ RequestContext { config: Some(config), .. }) = context else {
+            return ResponseFuture::boxed(ready(uncovered(declaration).into_response()));
+        };
+        let client = context.client(request.headers(), request.extensions());
+        let target = Cow::Owned(Target::Handler(declaration));
+        let checkpoint = Checkpoint { config: config.clone(), target, lifted: None };
+        pass(checkpoint, None, client, request, Call { function, state, extractors: PhantomData })
     }
 }
 

@@ -1,53 +1,151 @@
-//! Finds the nearest declaration behind a route, although axum shows a layer only an opaque service.
+//! Finds what lies further in on a route, although axum shows a layer only an opaque service.
 //!
 //! Cloning a route clones everything down to its handler. So a layer clones its route once, and
-//! handlers and groups that are cloned meanwhile announce themselves through a thread-local. What
-//! is found here only ever lifts a limit: handlers and groups enforce their own regardless.
+//! handlers and our other layers that are cloned meanwhile announce themselves through a
+//! thread-local. What is found here only ever lifts a limit or lengthens a wait: handlers and
+//! groups enforce their own regardless.
 
-use std::cell::{Cell, RefCell};
+use std::{
+    borrow::Cow,
+    cell::{Cell, RefCell},
+    sync::Arc,
+};
 
-use crate::policy::{Declaration, Target};
+use axum::{
+    extract::MatchedPath,
+    http::{Extensions, Method, request::Parts},
+};
 
-/// A handler's attribute, or a group's layer.
-#[derive(Clone, Debug)]
-pub(super) struct Declared {
-    /// Tells declarations apart.
-    pub id: u64,
-    /// `None` for an exemption.
+use crate::limiter::{Checkpoint, Declaration, RateLimiter, Snapshot, Target};
+
+/// One of our layers on one route.
+#[derive(Debug)]
+pub(super) struct Route {
+    pub limiter: RateLimiter,
+    /// `None` for an exempt group.
     pub target: Option<Target>,
+    /// For a group.
+    id: Option<u64>,
+    ahead: Option<Found>,
+    /// The last declaration of those ahead.
+    pub nearest: Option<Nearest>,
 }
 
-impl From<&'static Declaration> for Declared {
-    fn from(declaration: &'static Declaration) -> Self {
-        Self {
-            id: std::ptr::from_ref(declaration).addr() as u64,
-            target: (!declaration.uses.is_empty()).then_some(Target::Handler(declaration)),
-        }
-    }
+#[derive(Clone, Debug)]
+pub(super) enum Found {
+    Handler(&'static Declaration),
+    Layer(Arc<Route>),
+}
+
+/// A handler's attribute, or a group's layer.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Nearest {
+    /// Tells declarations apart.
+    id: u64,
+    is_exempt: bool,
 }
 
 thread_local! {
     static PROBING: Cell<bool> = const { Cell::new(false) };
-    static FOUND: RefCell<Option<Declared>> = const { RefCell::new(None) };
+    static FOUND: RefCell<Option<Found>> = const { RefCell::new(None) };
 }
 
-pub(super) fn nearest(route: &impl Clone) -> Option<Declared> {
-    FOUND.set(None);
-    PROBING.set(true);
-    drop(route.clone());
-    PROBING.set(false);
-    FOUND.take()
-}
-
-/// Of several handlers behind one route an exempt one prevails, since the others still pay.
+/// The outermost prevails. Of several handlers behind one route an exempt one does, since the
+/// others still meet the shadow limit.
 #[inline]
-pub(super) fn announce(declared: impl FnOnce() -> Declared) {
+pub(super) fn announce(found: impl FnOnce() -> Found) {
     if PROBING.get() {
-        let declared = declared();
-        FOUND.with_borrow_mut(|found| {
-            if found.is_none() || declared.target.is_none() {
-                *found = Some(declared);
+        let (found, weight) = (found(), |found: &Found| found.nearest().map(|nearest| nearest.is_exempt));
+        FOUND.with_borrow_mut(|so_far| {
+            if so_far.as_ref().is_none_or(|so_far| weight(&found) > weight(so_far)) {
+                *so_far = Some(found);
             }
         });
     }
+}
+
+impl Found {
+    fn nearest(&self) -> Option<Nearest> {
+        match *self {
+            Self::Handler(declaration) => {
+                let id = std::ptr::from_ref(declaration).addr() as u64;
+                Some(Nearest { id, is_exempt: declaration.uses.is_empty() })
+            }
+            Self::Layer(ref route) => {
+                route.nearest.or(route.id.map(|id| Nearest { id, is_exempt: route.target.is_none() }))
+            }
+        }
+    }
+}
+
+impl Route {
+    pub fn probe(
+        limiter: &RateLimiter,
+        target: Option<Target>,
+        id: Option<u64>,
+        inner: &impl Clone,
+    ) -> Arc<Self> {
+        FOUND.set(None);
+        PROBING.set(true);
+        drop(inner.clone());
+        PROBING.set(false);
+        let ahead = FOUND.take();
+        let nearest = ahead.as_ref().and_then(Found::nearest);
+        Arc::new(Self { limiter: limiter.clone(), target, id, ahead, nearest })
+    }
+
+    /// Any nearer declaration lifts a group's policy, and only an exemption the global limit.
+    #[inline]
+    pub fn checkpoint(
+        &self,
+        config: Snapshot,
+        method: &Method,
+        extensions: &Extensions,
+    ) -> Option<Checkpoint<'_>> {
+        let nearer = self.nearest.filter(|nearest| nearest.is_exempt || self.id.is_some());
+        let lifted = nearer.map(|nearer| salt(nearer, method, extensions));
+        Some(Checkpoint { config, target: Cow::Borrowed(self.target.as_ref()?), lifted })
+    }
+
+    /// `innermost` is the config of the last limiter whose layer the request has passed.
+    pub fn checkpoints_ahead(
+        &self,
+        mut innermost: Option<Snapshot>,
+        request: &Parts,
+    ) -> Vec<Checkpoint<'static>> {
+        let (mut checkpoints, mut next) = (Vec::new(), &self.ahead);
+        while let Some(Found::Layer(route)) = next {
+            let config = route.limiter.config();
+            if route.id.is_none() {
+                innermost = Some(config.clone());
+            }
+            checkpoints.extend(
+                route.checkpoint(config, &request.method, &request.extensions).map(Checkpoint::into_owned),
+            );
+            next = &route.ahead;
+        }
+        if let (Some(Found::Handler(declaration)), Some(config)) = (next, innermost) {
+            checkpoints.push(Checkpoint {
+                config,
+                target: Cow::Owned(Target::Handler(declaration)),
+                lifted: None,
+            });
+        }
+        checkpoints
+    }
+}
+
+/// A shadow limit is counted apart for each declaration and method, so that no route drains another's.
+fn salt(nearer: Nearest, method: &Method, extensions: &Extensions) -> [u64; 2] {
+    use Method as M;
+    static METHODS: [Method; 9] =
+        [M::GET, M::HEAD, M::POST, M::PUT, M::PATCH, M::DELETE, M::OPTIONS, M::TRACE, M::CONNECT];
+    // A client can invent methods without end, so those share one.
+    let method = METHODS.iter().take_while(|known| *known != method).count() as u64;
+    [nearer.id, method << 1 | u64::from(is_routed(extensions))]
+}
+
+/// Whether a route matched, rather than a fallback or a nested service.
+pub(super) fn is_routed(extensions: &Extensions) -> bool {
+    extensions.get::<MatchedPath>().is_some()
 }

@@ -7,10 +7,8 @@ use axum::{
     response::Response,
 };
 
-use crate::{
-    algorithm::Quota,
-    policy::{Announcement, QuotaHeaders},
-};
+use super::caching;
+use crate::{algorithm::Quota, rejection::QuotaHeaders};
 
 const POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
 const STATE: HeaderName = HeaderName::from_static("ratelimit");
@@ -18,50 +16,31 @@ const LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
 const REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
 const RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
 
-/// What a gate further in has already written.
+/// Marks a refusal, whose headers agree with its `Retry-After` and must stay as they are.
 #[derive(Clone, Copy)]
-enum Written {
-    Admitted(Quota),
-    Refused,
-}
+pub(super) struct Final;
 
 /// Rounds up, so that a client who waits this long has waited enough.
 pub(super) fn whole_seconds(wait: Duration) -> u64 {
     wait.as_secs() + u64::from(wait.subsec_nanos() > 0)
 }
 
-/// Writes the headers for a limit that admitted the request, unless a tighter one is there.
-pub(super) fn offer(response: &mut Response, announcement: &Announcement, is_inner: bool) {
-    let is_tightest = match response.extensions().get::<Written>() {
-        None => true,
-        Some(Written::Admitted(written)) => announcement.quota.slack() < written.slack(),
-        Some(Written::Refused) => false,
-    };
-    if is_tightest {
-        write(response.headers_mut(), announcement);
-    }
-    if is_tightest && is_inner {
-        response.extensions_mut().insert(Written::Admitted(announcement.quota));
-    }
+/// Whether a response can take quota headers. A shared cache would show them to other clients.
+#[inline]
+pub(super) fn suit(response: &Response) -> bool {
+    response.extensions().get::<Final>().is_none() && !caching::is_shareable(response.headers())
 }
 
-/// Writes the headers for the limit that refused the request.
-pub(super) fn insist(response: &mut Response, announcement: &Announcement) {
-    write(response.headers_mut(), announcement);
-    response.extensions_mut().insert(Written::Refused);
-}
-
-fn write(headers: &mut HeaderMap, announcement: &Announcement) {
-    match announcement.format {
-        QuotaHeaders::IetfDraft10 => write_ietf(headers, announcement, (";r=", ";t=")),
-        QuotaHeaders::IetfDraft12 => write_ietf(headers, announcement, (";a=", ";w=")),
-        QuotaHeaders::XRateLimit => write_legacy(headers, &announcement.quota),
+pub(super) fn write(headers: &mut HeaderMap, format: QuotaHeaders, policy: &str, quota: &Quota) {
+    match format {
+        QuotaHeaders::IetfDraft10 => write_ietf(headers, policy, quota, (";r=", ";t=")),
+        QuotaHeaders::IetfDraft12 => write_ietf(headers, policy, quota, (";a=", ";w=")),
+        QuotaHeaders::XRateLimit => write_legacy(headers, quota),
     }
 }
 
 /// Policy names need no escaping in a structured-field string: `build` has seen to that.
-fn write_ietf(headers: &mut HeaderMap, announcement: &Announcement, (left, wait): (&str, &str)) {
-    let Announcement { policy, quota, window, .. } = announcement;
+fn write_ietf(headers: &mut HeaderMap, policy: &str, quota: &Quota, (left, wait): (&str, &str)) {
     // Joined by hand, since `format!` would take most of the time.
     let mut write = |name, (key, count): (&str, u64), (last_key, last): (&str, Option<u64>)| {
         let [mut digits, mut last_digits] = [itoa::Buffer::new(); 2];
@@ -71,7 +50,7 @@ fn write_ietf(headers: &mut HeaderMap, announcement: &Announcement, (left, wait)
             headers.insert(name, field);
         }
     };
-    let span = match window {
+    let span = match quota.window {
         None => (";qu=\"concurrent-requests\"", None),
         Some(window) if window % 1_000_000 == 0 => (";w=", Some(window / 1_000_000)),
         // The field has only whole seconds, and a rounded window would misstate the rate.

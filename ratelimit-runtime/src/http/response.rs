@@ -5,12 +5,16 @@ use axum::{
     http::{
         HeaderValue, StatusCode,
         header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER},
+        request::Parts,
     },
     response::{IntoResponse, Response},
 };
 
 use super::quota_headers::{self, whole_seconds};
-use crate::{policy::Rejection, store::Reason};
+use crate::{
+    rejection::{Announcement, Rejection},
+    store::Reason,
+};
 
 /// What [`document`] would write for the refusal that a flood gets.
 const LIMIT_REACHED: &str = r#"{"type":"about:blank","title":"Too Many Requests","status":429,"detail":"the rate limit was reached"}"#;
@@ -40,8 +44,16 @@ fn document(status: StatusCode, reason: Reason) -> Body {
     format!(r#"{{"type":"about:blank","title":"{title}","status":{status},"detail":"{reason}"}}"#).into()
 }
 
+/// The application's own response, if it writes one.
+pub(super) async fn respond(mut rejection: Rejection, request: Parts) -> Response {
+    match rejection.responder.take() {
+        Some(responder) => complete(responder(rejection.clone(), request).await, &rejection),
+        None => rejection.into_response(),
+    }
+}
+
 /// Adds what every refusal needs, whoever wrote the response.
-pub(super) fn complete(mut response: Response, rejection: &Rejection) -> Response {
+fn complete(mut response: Response, rejection: &Rejection) -> Response {
     if response.status() == StatusCode::OK {
         *response.status_mut() = rejection.status;
     }
@@ -51,8 +63,11 @@ pub(super) fn complete(mut response: Response, rejection: &Rejection) -> Respons
         // Some clients take zero to mean at once, and others to mean a wait of their own.
         headers.entry(RETRY_AFTER).or_insert_with(|| whole_seconds(wait).max(1).into());
     }
-    if let Some(announcement) = &rejection.announcement {
-        quota_headers::insist(&mut response, announcement);
+    if let Some(Announcement { format, policy, quota }) = rejection.announcement.as_deref()
+        && quota_headers::suit(&response)
+    {
+        quota_headers::write(response.headers_mut(), *format, policy, quota);
     }
+    response.extensions_mut().insert(quota_headers::Final);
     response
 }

@@ -10,8 +10,8 @@ use axum::{
 use super::{
     key::{Key, Source},
     limit::Limit,
-    rejection::{Rejection, Responder, responder},
 };
+use crate::rejection::{Rejection, Responder, responder};
 
 /// Limits that apply together, each with its key.
 ///
@@ -20,33 +20,33 @@ use super::{
 #[derive(Clone)]
 #[must_use]
 pub struct Policy {
-    pub(super) parts: Vec<Part>,
+    pub(crate) parts: Vec<Part>,
 }
 
 #[derive(Clone)]
-pub(super) struct Part {
-    pub body: Body,
+pub(crate) struct Part {
+    pub kind: PartKind,
     pub options: Options,
 }
 
 #[derive(Clone)]
-pub(super) enum Body {
+pub(crate) enum PartKind {
     Limit(Limit, Key),
     Plan(Planner),
 }
 
 #[derive(Clone)]
-pub(super) enum Planner {
+pub(crate) enum Planner {
     Plain(Arc<dyn Fn(&Parts) -> Policy + Send + Sync>),
-    Async(Arc<dyn Fn(&Parts) -> PendingPolicy + Send + Sync>),
+    Async(Arc<dyn Fn(&Parts) -> PolicyFuture + Send + Sync>),
 }
 
-type PendingPolicy = Pin<Box<dyn Future<Output = Policy> + Send>>;
+pub(crate) type PolicyFuture = Pin<Box<dyn Future<Output = Policy> + Send>>;
 type Cost = Arc<dyn Fn(&Parts) -> u64 + Send + Sync>;
-pub(super) type CountIf = Arc<dyn Fn(&Response) -> bool + Send + Sync>;
+type CountIf = Arc<dyn Fn(&Response) -> bool + Send + Sync>;
 
 #[derive(Clone, Default)]
-pub(super) struct Options {
+pub(crate) struct Options {
     pub cost: Option<Cost>,
     pub count_if: Option<CountIf>,
     pub on_rejected: Option<Responder>,
@@ -95,7 +95,7 @@ impl Limit {
 
     /// Gives each value of `key` this limit.
     pub fn per(self, key: Key) -> Policy {
-        Policy::of(Body::Limit(self, key))
+        Policy::of(PartKind::Limit(self, key))
     }
 
     /// Has all clients share this limit, so that one of them can use it up.
@@ -105,9 +105,9 @@ impl Limit {
 }
 
 impl Policy {
-    fn of(body: Body) -> Self {
+    fn of(kind: PartKind) -> Self {
         let options = Options::default();
-        Self { parts: vec![Part { body, options }] }
+        Self { parts: vec![Part { kind, options }] }
     }
 
     /// A policy that limits nothing: it declares a name, or is a plan's answer for some callers.
@@ -131,7 +131,7 @@ impl Policy {
     /// });
     /// ```
     pub fn plan(choose: impl Fn(&Parts) -> Self + Send + Sync + 'static) -> Self {
-        Self::of(Body::Plan(Planner::Plain(Arc::new(choose))))
+        Self::of(PartKind::Plan(Planner::Plain(Arc::new(choose))))
     }
 
     /// A [`plan`](Self::plan) that has to wait for its answer, from a database for example.
@@ -141,7 +141,7 @@ impl Policy {
     where
         F: Future<Output = Self> + Send + 'static,
     {
-        Self::of(Body::Plan(Planner::Async(Arc::new(move |request| Box::pin(choose(request))))))
+        Self::of(PartKind::Plan(Planner::Async(Arc::new(move |request| Box::pin(choose(request))))))
     }
 
     /// Both policies. A request that one refuses spends nothing from the other.
@@ -161,8 +161,9 @@ impl Policy {
 
     /// Counts only the requests whose response `counts`, such as failed logins.
     ///
-    /// Permits are taken first and refunded afterwards, so parallel requests cannot pass the
-    /// limit. A request that ends with no response stays counted.
+    /// Permits are taken first and are pending until the response, so parallel requests cannot
+    /// pass the limit. A request that only pending permits hold back waits for them, up to
+    /// [`max_wait`](Limit::max_wait). A request that ends with no response stays counted.
     pub fn count_if(self, counts: impl Fn(&Response) -> bool + Send + Sync + 'static) -> Self {
         let counts: CountIf = Arc::new(counts);
         self.with(|options| options.count_if = Some(counts.clone()))
@@ -195,10 +196,12 @@ impl Policy {
 
 impl fmt::Display for Part {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.body {
-            Body::Limit(limit, Key { source: Source::Everyone, .. }) => write!(f, "{limit}, for everyone"),
-            Body::Limit(limit, key) => write!(f, "{limit}, per {key}"),
-            Body::Plan(_) => write!(f, "chosen for each request"),
+        match &self.kind {
+            PartKind::Limit(limit, Key { source: Source::Everyone, .. }) => {
+                write!(f, "{limit}, for everyone")
+            }
+            PartKind::Limit(limit, key) => write!(f, "{limit}, per {key}"),
+            PartKind::Plan(_) => write!(f, "chosen for each request"),
         }?;
         let notes = [
             (self.options.cost.is_some(), "weighted"),

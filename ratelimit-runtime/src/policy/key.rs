@@ -25,23 +25,23 @@ use axum::http::{HeaderName, request::Parts};
 #[must_use]
 pub struct Key {
     /// The kind of key. It goes into the digest, so stored counters depend on its spelling.
-    pub(super) kind: Cow<'static, str>,
-    pub(super) source: Source,
+    pub(crate) kind: Cow<'static, str>,
+    pub(crate) source: Source,
 }
 
 /// Writes a request's key, or says that it has none.
-type Reader = dyn Fn(&Parts, &mut dyn Write) -> Option<()> + Send + Sync;
+type KeyWriter = dyn Fn(&Parts, &mut dyn Write) -> Option<()> + Send + Sync;
 
 #[derive(Clone)]
-pub(super) enum Source {
+pub(crate) enum Source {
     Everyone,
     Ip,
     /// `None` if the name is not a header's, which `build` reports.
     Header(Option<HeaderName>),
     PathParam(Box<str>),
     Route,
-    Computed(Arc<Reader>),
-    Value(Box<str>),
+    Computed(Arc<KeyWriter>),
+    Value(String),
     Manual,
     And(Arc<[Key; 2]>),
     Or(Arc<[Key; 2]>),
@@ -52,7 +52,7 @@ impl Key {
         Self { kind: kind.into(), source }
     }
 
-    pub(super) fn everyone() -> Self {
+    pub(crate) fn everyone() -> Self {
         Self::new("everyone", Source::Everyone)
     }
 
@@ -111,7 +111,7 @@ impl Key {
 
     /// A value that a [plan](crate::Policy::plan) already has. `kind` keeps user 7 and team 7 apart.
     pub fn value(kind: &'static str, value: impl Display) -> Self {
-        Self::new(kind, Source::Value(value.to_string().into()))
+        Self::new(kind, Source::Value(value.to_string()))
     }
 
     /// No part of the request: the key is given to a [`PolicyHandle`](crate::PolicyHandle).
@@ -130,7 +130,7 @@ impl Key {
     }
 
     /// The first of the plain keys in this one that `wanted` picks.
-    pub(super) fn find(&self, wanted: impl Fn(&Source) -> bool + Copy) -> Option<&Self> {
+    pub(crate) fn find(&self, wanted: impl Fn(&Source) -> bool + Copy) -> Option<&Self> {
         match &self.source {
             Source::And(pair) | Source::Or(pair) => pair.iter().find_map(|key| key.find(wanted)),
             source => wanted(source).then_some(self),
@@ -138,13 +138,18 @@ impl Key {
     }
 
     /// What keeps any request from having this key.
-    pub(super) fn fault(&self) -> Option<String> {
+    pub(crate) fn fault(&self) -> Option<String> {
         let bad = self.find(|source| matches!(source, Source::Header(None)))?;
         Some(format!("the key {:?} does not name a header", bad.kind))
     }
 
+    /// Whether it is the same for all clients, so that one of them can use up the others' share.
+    pub(crate) fn is_common(&self) -> bool {
+        self.find(|source| !matches!(source, Source::Everyone | Source::Route)).is_none()
+    }
+
     /// Whether middleware may yet supply this key to a request that lacks it.
-    pub(super) fn may_come_later(&self) -> bool {
+    pub(crate) fn may_come_later(&self) -> bool {
         self.find(|source| matches!(source, Source::Computed(_))).is_some()
     }
 }

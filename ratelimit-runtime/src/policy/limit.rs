@@ -4,16 +4,19 @@ use humantime::format_duration;
 
 use crate::{
     algorithm::{Algorithm, Rule, micros},
-    store::{QueueOrder, QueueRule},
+    error::LimitError,
+    store::{QueueOrder, QueueRule, Terms},
 };
 
-const MAX_COUNT: u64 = 1_000_000_000;
 const MAX_SEGMENTS: u64 = 1000;
 const MAX_QUEUE: u64 = 1_000_000;
 const MAX_KEYS: u64 = 1_000_000_000;
 const SHORTEST: Duration = Duration::from_millis(1);
 const LONGEST: Duration = Duration::from_secs(366 * 86_400);
-const DEFAULT_SEGMENTS: u64 = 6;
+/// Steady traffic at 99% of a limit is never refused.
+const DEFAULT_SEGMENTS: u64 = 100;
+const DEFAULT_WAIT_IN_QUEUE: Duration = Duration::from_secs(60);
+const DEFAULT_WAIT_FOR_PENDING: Duration = Duration::from_secs(5);
 
 /// An algorithm and its numbers.
 ///
@@ -25,67 +28,21 @@ const DEFAULT_SEGMENTS: u64 = 6;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Limit {
-    pub(super) algorithm: Algorithm,
-    pub(super) count: u64,
-    pub(super) window: Duration,
-    pub(super) burst: Option<u64>,
-    pub(super) segments: Option<u64>,
-    pub(super) queue: u64,
-    pub(super) queue_order: QueueOrder,
-    pub(super) max_wait: Duration,
-    pub(super) max_keys: u64,
-}
-
-/// A [`Limit`] that has been checked.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Terms {
-    pub rule: Rule,
-    pub queue: Option<QueueRule>,
-    pub max_keys: usize,
-}
-
-/// What is impossible about a [`Limit`].
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum LimitError {
-    /// A count is zero, or above its maximum.
-    #[error("`{setting}` is {value}, and must be from 1 to {max}")]
-    #[non_exhaustive]
-    Count {
-        /// The setting's name.
-        setting: &'static str,
-        /// Its value.
-        value: u64,
-        /// The most that it may be.
-        max: u64,
-    },
-    /// A time is under 1 ms, or over 366 days.
-    #[error("`{setting}` is {}, and must be from 1 ms to 366 days", format_duration(*value))]
-    #[non_exhaustive]
-    Time {
-        /// The setting's name.
-        setting: &'static str,
-        /// Its value.
-        value: Duration,
-    },
-    /// A setting belongs to another algorithm.
-    #[error("`{setting}` applies only to {applies_to}")]
-    #[non_exhaustive]
-    Misplaced {
-        /// The setting's name.
-        setting: &'static str,
-        /// The algorithms that have it.
-        applies_to: &'static str,
-    },
-    /// A token bucket's burst is out of all proportion to its rate.
-    #[error("the bucket would take over ten years to refill; lower `burst` or raise the rate")]
-    SlowRefill,
+    pub(crate) algorithm: Algorithm,
+    pub(crate) count: u64,
+    pub(crate) window: Duration,
+    pub(crate) burst: Option<u64>,
+    pub(crate) segments: Option<u64>,
+    pub(crate) queue: u64,
+    pub(crate) queue_order: QueueOrder,
+    pub(crate) max_wait: Option<Duration>,
+    pub(crate) max_keys: u64,
 }
 
 impl Limit {
-    pub(super) const DEFAULT_MAX_KEYS: usize = 1_000_000;
+    pub(crate) const DEFAULT_MAX_KEYS: usize = 1_000_000;
 
-    pub(super) const fn new(algorithm: Algorithm, count: u64, window: Duration) -> Self {
+    pub(crate) const fn new(algorithm: Algorithm, count: u64, window: Duration) -> Self {
         Self {
             algorithm,
             count,
@@ -94,7 +51,7 @@ impl Limit {
             segments: None,
             queue: 0,
             queue_order: QueueOrder::OldestFirst,
-            max_wait: Duration::from_secs(60),
+            max_wait: None,
             max_keys: Self::DEFAULT_MAX_KEYS as u64,
         }
     }
@@ -125,7 +82,7 @@ impl Limit {
         self
     }
 
-    /// How finely a sliding window is divided, from 1 to 1,000. The default is 6.
+    /// How finely a sliding window is divided, from 1 to 1,000. The default is 100.
     ///
     /// A permit comes back at most one segment late.
     pub const fn segments(mut self, segments: u64) -> Self {
@@ -146,11 +103,12 @@ impl Limit {
         self
     }
 
-    /// The longest wait in the queue. The default is 60 seconds.
+    /// The longest wait in the queue, or for [pending](crate::Policy::count_if) permits. The
+    /// default is 60 seconds with a queue, and 5 without.
     ///
     /// A request whose wait is known to be longer is refused at once.
     pub const fn max_wait(mut self, wait: Duration) -> Self {
-        self.max_wait = wait;
+        self.max_wait = Some(wait);
         self
     }
 
@@ -163,15 +121,15 @@ impl Limit {
     }
 
     /// Checks the numbers, and lists all that is wrong with them.
-    pub(super) fn terms(&self) -> Result<Terms, Vec<LimitError>> {
+    pub(crate) fn terms(&self) -> Result<Terms, Vec<LimitError>> {
         let mut errors = Vec::new();
         let mut check_count = |setting, value: Option<u64>, max| {
             if let Some(value) = value.filter(|value| !(1..=max).contains(value)) {
                 errors.push(LimitError::Count { setting, value, max });
             }
         };
-        check_count("limit", Some(self.count), MAX_COUNT);
-        check_count("burst", self.burst, MAX_COUNT);
+        check_count("limit", Some(self.count), Rule::MAX_COUNT);
+        check_count("burst", self.burst, Rule::MAX_COUNT);
         check_count("segments", self.segments, MAX_SEGMENTS);
         check_count("queue", Some(self.queue).filter(|size| *size > 0), MAX_QUEUE);
         check_count("max_keys", Some(self.max_keys), MAX_KEYS);
@@ -179,8 +137,10 @@ impl Limit {
         if timed && !(SHORTEST..=LONGEST).contains(&self.window) {
             errors.push(LimitError::Time { setting: "window", value: self.window });
         }
-        if !(SHORTEST..=LONGEST).contains(&self.max_wait) {
-            errors.push(LimitError::Time { setting: "max_wait", value: self.max_wait });
+        let default_wait = if self.queue > 0 { DEFAULT_WAIT_IN_QUEUE } else { DEFAULT_WAIT_FOR_PENDING };
+        let max_wait = self.max_wait.unwrap_or(default_wait);
+        if !(SHORTEST..=LONGEST).contains(&max_wait) {
+            errors.push(LimitError::Time { setting: "max_wait", value: max_wait });
         }
         let mut misplaced = |setting, applies_to| errors.push(LimitError::Misplaced { setting, applies_to });
         if self.burst.is_some() && self.algorithm != Algorithm::TokenBucket {
@@ -199,13 +159,9 @@ impl Limit {
         if rule.recovery() > Some(Rule::LONGEST_REFILL) {
             return Err(vec![LimitError::SlowRefill]);
         }
-        let queue = (self.queue > 0).then(|| QueueRule {
-            size: self.queue,
-            order: self.queue_order,
-            max_wait: micros(self.max_wait),
-        });
+        let queue = QueueRule { size: self.queue, order: self.queue_order, max_wait: micros(max_wait) };
         let max_keys = self.max_keys.try_into().unwrap_or(usize::MAX);
-        Ok(Terms { rule, queue, max_keys })
+        Ok(Terms { rule, queue, pends: false, max_keys })
     }
 
     fn rule(&self) -> Rule {

@@ -1,38 +1,20 @@
-use std::sync::{
-    Arc, OnceLock,
-    atomic::{AtomicUsize, Ordering::Relaxed},
+use std::{
+    hash::Hash,
+    sync::{Arc, OnceLock},
 };
 
 use super::{
-    Clock,
-    decision::{Ask, Decision, Grant, Mode, Refusal},
-    memory::{CensusReport, Table},
-    queue::QueueRule,
+    decision::{Grant, Mode, Outlook, Partition, Refusal},
+    memory::{RuleChoice, Table, TableSettings},
+    terms::Terms,
 };
-use crate::algorithm::{Quota, Receipt, Rule};
-
-/// Whose usage a request is: an address group, or a digest of any other key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Partition {
-    pub high: u64,
-    pub low: u64,
-}
-
-impl From<u128> for Partition {
-    #[inline]
-    #[expect(clippy::cast_possible_truncation, reason = "both halves are kept")]
-    fn from(bits: u128) -> Self {
-        Self { high: (bits >> 64) as u64, low: bits as u64 }
-    }
-}
+use crate::algorithm::{Receipt, Rule};
 
 /// The in-memory usage of one limit of a policy. It outlives changes to the limit's numbers.
 pub(crate) struct Counter {
     /// The same in every process that declares this limit.
-    pub name: Box<str>,
-    clock: Clock,
-    max_keys: AtomicUsize,
-    report: Option<CensusReport>,
+    pub name: Arc<str>,
+    pub settings: Arc<TableSettings>,
     /// Address groups, whose low half is zero and takes no room.
     narrow: OnceLock<Arc<Table<u64>>>,
     wide: OnceLock<Arc<Table<Partition>>>,
@@ -52,71 +34,56 @@ macro_rules! in_table {
 }
 
 impl Counter {
-    pub fn new(name: String, max_keys: usize, clock: Clock, report: Option<CensusReport>) -> Self {
-        Self {
-            name: name.into(),
-            clock,
-            max_keys: max_keys.into(),
-            report,
-            narrow: OnceLock::new(),
-            wide: OnceLock::new(),
-        }
+    pub fn new(name: &str, settings: Arc<TableSettings>) -> Self {
+        Self { name: name.into(), settings, narrow: OnceLock::new(), wide: OnceLock::new() }
+    }
+
+    /// Makes these the only numbers, and carries every key over to them now.
+    pub fn declare(&self, terms: &Terms) {
+        self.settings.cap(terms.max_keys);
+        self.settings.declare(terms.rule);
+        self.narrow.get().inspect(|table| table.change_rule(&terms.rule));
+        self.wide.get().inspect(|table| table.change_rule(&terms.rule));
     }
 
     #[inline]
-    fn table<'a, K>(&self, table: &'a OnceLock<Arc<Table<K>>>) -> &'a Arc<Table<K>>
-    where
-        K: std::hash::Hash + Eq + Send + 'static,
-    {
-        table.get_or_init(|| Table::new(self.max_keys.load(Relaxed), self.clock, self.report.clone()))
+    fn table<'a, K: Hash + Eq + Send + 'static>(
+        &self,
+        table: &'a OnceLock<Arc<Table<K>>>,
+    ) -> &'a Arc<Table<K>> {
+        table.get_or_init(|| Table::new(self.settings.clone()))
     }
 
     #[inline]
-    pub fn spend(&self, key: Partition, rule: &Rule, permits: u64) -> Result<Grant, Refusal> {
-        in_table!(self, key, |table| table.spend(key, rule, permits))
-    }
-
-    pub fn decide(&self, key: Partition, ask: &Ask, mode: Mode) -> Decision {
-        if mode == Mode::Spend && !ask.report {
-            return Decision { outcome: self.spend(key, &ask.rule, ask.permits), quota: None };
-        }
-        in_table!(self, key, |table| table.decide(key, ask, mode))
-    }
-
-    pub async fn wait(
+    pub(super) fn take(
         &self,
         key: Partition,
-        ask: &Ask,
-        queue: &QueueRule,
-        on_queued: impl FnOnce(),
-    ) -> Decision {
-        in_table!(self, key, |table| table.wait(key, ask, queue, on_queued).await)
+        rule: &Rule,
+        permits: u64,
+        mode: Mode,
+    ) -> Result<Grant, Refusal> {
+        in_table!(self, key, |table| table.take(key, rule, permits, mode))
     }
 
-    pub fn refund(&self, key: Partition, ask: &Ask, receipt: Receipt) {
-        in_table!(self, key, |table| table.refund(key, ask, receipt));
+    pub(super) async fn wait(
+        &self,
+        key: Partition,
+        terms: &Terms,
+        permits: u64,
+        on_queued: impl FnMut(),
+    ) -> Result<Grant, Refusal> {
+        in_table!(self, key, |table| table.wait(key, terms, permits, on_queued).await)
     }
 
-    pub fn peek(&self, key: Partition, rule: &Rule) -> Quota {
-        in_table!(self, key, |table| table.peek(key, rule))
+    pub(super) fn settle(&self, key: Partition, rule: &Rule, receipt: Receipt, taken: u64, used: u64) {
+        in_table!(self, key, |table| table.settle(key, rule, receipt, taken, used));
     }
 
-    pub fn reset(&self, key: Partition, rule: &Rule) {
+    pub(super) fn outlook(&self, key: Partition, rule: RuleChoice<'_>, permits: u64) -> Outlook {
+        in_table!(self, key, |table| table.outlook(key, rule, permits))
+    }
+
+    pub(super) fn reset(&self, key: Partition, rule: &Rule) {
         in_table!(self, key, |table| table.reset(key, rule));
-    }
-
-    /// Sets the cap on keys.
-    pub fn cap(&self, max_keys: usize) {
-        if self.max_keys.load(Relaxed) != max_keys {
-            self.max_keys.store(max_keys, Relaxed);
-            self.narrow.get().inspect(|table| table.cap(max_keys));
-            self.wide.get().inspect(|table| table.cap(max_keys));
-        }
-    }
-
-    /// Carries every key over to new numbers now, rather than at its next request.
-    pub fn change_rule(&self, rule: &Rule) {
-        self.narrow.get().inspect(|table| table.change_rule(rule));
-        self.wide.get().inspect(|table| table.change_rule(rule));
     }
 }

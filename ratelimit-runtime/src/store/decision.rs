@@ -2,59 +2,48 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use crate::algorithm::{Micros, Quota, Receipt, Rule};
+use crate::algorithm::{Micros, Quota, Receipt};
 
-/// A request for permits from one key.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Ask {
-    pub rule: Rule,
-    /// At least one.
-    pub permits: u64,
-    /// Whether to work out the [`Quota`], which costs a few divisions.
-    pub report: bool,
+/// Whose usage a request is: an address group, or a digest of any other key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Partition {
+    pub high: u64,
+    pub low: u64,
 }
 
-/// Whether an [`Ask`] that fits takes its permits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+impl From<u128> for Partition {
+    #[inline]
+    #[expect(clippy::cast_possible_truncation, reason = "both halves are kept")]
+    fn from(bits: u128) -> Self {
+        Self { high: (bits >> 64) as u64, low: bits as u64 }
+    }
+}
+
+/// What becomes of permits that fit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mode {
+    /// They stay where they are.
     Check,
     Spend,
-}
-
-/// The answer to an [`Ask`].
-#[derive(Debug)]
-pub(crate) struct Decision {
-    pub outcome: Result<Grant, Refusal>,
-    pub quota: Option<Quota>,
+    /// They are spent, and pending for as long as the grant's lease lasts.
+    Reserve,
 }
 
 #[derive(Debug)]
 pub(crate) struct Grant {
     pub receipt: Receipt,
-    /// Concurrency only.
     pub lease: Option<Lease>,
 }
 
-impl Grant {
-    #[inline]
-    pub fn new(at: Micros, quota: Option<Quota>) -> Self {
-        Self { receipt: Receipt { at, remaining: quota.map_or(0, |quota| quota.remaining) }, lease: None }
-    }
+/// Where a key stands, and what it would be told if it asked for some permits.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Outlook {
+    pub quota: Quota,
+    pub refusal: Option<Refusal>,
 }
 
-impl Decision {
-    #[inline]
-    pub fn granted(at: Micros, quota: Option<Quota>) -> Self {
-        Self { outcome: Ok(Grant::new(at, quota)), quota }
-    }
-
-    #[inline]
-    pub fn refused(refusal: Refusal, quota: Option<Quota>) -> Self {
-        Self { outcome: Err(refusal), quota }
-    }
-}
-
-/// Concurrency permits, released when dropped.
+/// Permits that a request in flight holds. When dropped, it releases those of a concurrency
+/// limit, and makes pending ones count.
 pub(crate) struct Lease {
     pub lender: Arc<dyn Lender>,
     pub id: usize,
@@ -106,14 +95,17 @@ pub enum Reason {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{reason}")]
 pub struct Refusal {
-    reason: Reason,
-    wait: Option<Micros>,
+    pub(crate) reason: Reason,
+    /// As the usage stands, pending permits included.
+    pub(crate) wait: Option<Micros>,
+    /// Only pending permits are in the way, so the wait may yet come to nothing.
+    pub(crate) is_provisional: bool,
 }
 
 impl Refusal {
     #[inline]
     pub(crate) const fn new(reason: Reason, wait: Option<Micros>) -> Self {
-        Self { reason, wait }
+        Self { reason, wait, is_provisional: false }
     }
 
     /// Why the permits were refused.
@@ -127,25 +119,12 @@ impl Refusal {
     /// `None` for concurrency limits, and where no wait would help.
     #[must_use]
     pub fn retry_after(&self) -> Option<Duration> {
-        self.wait.map(Duration::from_micros)
+        self.wait.filter(|_| !self.is_provisional).map(Duration::from_micros)
     }
 
     /// Whether this would keep a client out for longer than `other`.
     pub(crate) fn outlasts(&self, other: &Self) -> bool {
-        let length = |refusal: &Self| (refusal.reason == Reason::CostTooHigh, refusal.wait);
+        let length = |refusal: &Self| (refusal.reason == Reason::CostTooHigh, refusal.retry_after());
         length(self) > length(other)
-    }
-
-    /// What is left of this refusal after `span`, if anything.
-    pub(crate) fn after(self, span: Micros) -> Option<Self> {
-        let wait = self.wait?.checked_sub(span).filter(|wait| *wait > 0)?;
-        Some(Self::new(self.reason, Some(wait)))
-    }
-
-    /// Extends the wait to cover another limit that a retry has to pass.
-    pub(crate) fn cover(&mut self, other: &Self) {
-        if self.wait.is_some() {
-            self.wait = self.wait.max(other.wait);
-        }
     }
 }

@@ -1,12 +1,14 @@
 //! When a queue will have been served, found by running the algorithm ahead of time.
 
-use crate::algorithm::{Meter, Micros, Quota, Rule, Usage};
+use crate::algorithm::{Meter, Micros, Rule, Usage};
 
 /// A key's usage at one moment.
 #[derive(Clone, Copy)]
 pub(crate) struct Standing<'a> {
     pub rule: &'a Rule,
     pub usage: &'a Usage,
+    /// The permits in use that may yet be refunded, or more.
+    pub pending: u64,
     pub now: Micros,
 }
 
@@ -16,8 +18,13 @@ impl Standing<'_> {
     }
 
     #[inline]
-    pub fn quota(self) -> Quota {
-        Quota::of(self.usage, self.rule, self.now)
+    pub fn fits(self, permits: u64) -> bool {
+        self.usage.fits(self.rule, self.now, permits)
+    }
+
+    pub fn fits_but_for_pending(self, permits: u64) -> bool {
+        let room = self.rule.capacity.checked_sub(permits);
+        room.is_some_and(|room| self.usage.uses_at_most(self.rule, self.now, room + self.pending))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Where usage is kept, in memory or in Redis, and how requests wait for it.
 //!
-//! Nothing here knows about HTTP.
+//! A [`Claim`] is the way in. Nothing here knows about HTTP.
 
 mod alarm;
 mod claim;
@@ -8,26 +8,26 @@ mod clock;
 mod counter;
 mod decision;
 mod forecast;
-mod ledger;
-mod lock;
 mod memory;
 mod queue;
 #[cfg(feature = "redis")]
 mod redis;
 #[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "Redis is the only backend"))]
-mod shared;
+mod remote;
+mod terms;
 
-pub(crate) use claim::{Claim, Denial, Grants, KeptClaim};
+pub(crate) use claim::{Claim, Obstacle, Progress, StoredLimit};
 pub use clock::Clock;
-pub(crate) use counter::{Counter, Partition};
-pub(crate) use decision::{Ask, Grant, Lease};
+pub(crate) use counter::Counter;
+pub(crate) use decision::{Grant, Lease, Lender, Mode, Outlook, Partition};
 pub use decision::{Reason, Refusal};
-pub(crate) use ledger::{Progress, Refund, Store};
-pub(crate) use memory::{Census, CensusReport, Table};
+pub(crate) use memory::{Census, CensusReport, Table, TableSettings};
 pub use queue::QueueOrder;
 pub(crate) use queue::QueueRule;
+pub(crate) use remote::{Freshness, Remote};
+pub(crate) use terms::Terms;
 #[cfg(feature = "redis")]
 pub use {
     redis::{RedisError, RedisStore},
-    shared::OnOutage,
+    remote::OnOutage,
 };

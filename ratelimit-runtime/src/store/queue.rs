@@ -1,12 +1,15 @@
 //! The one queue, for every algorithm and every store. It orders waiters and holds no permits.
+//!
+//! A request that only pending permits hold back joins it provisionally, whatever its size. If
+//! those permits come to count, the request is sent back to ask again.
 
 use std::{collections::BTreeMap, task::Waker};
 
 use super::{
-    decision::{Reason, Refusal},
+    decision::{Outlook, Reason, Refusal},
     forecast::{Forecast, Standing},
 };
-use crate::algorithm::{Micros, Quota};
+use crate::algorithm::{Micros, Quota, Receipt};
 
 /// Which waiter a queue serves first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
@@ -21,7 +24,7 @@ pub enum QueueOrder {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct QueueRule {
-    /// In permits.
+    /// In permits. With zero, there are only provisional waiters.
     pub size: u64,
     pub order: QueueOrder,
     pub max_wait: Micros,
@@ -32,8 +35,9 @@ pub(crate) type Ticket = u64;
 /// How a wait was ended by someone other than the waiter.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Ending {
-    Granted { at: Micros, quota: Quota },
+    Granted(Receipt),
     Refused(Reason),
+    AskAgain,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -45,8 +49,11 @@ pub(crate) enum Position {
 }
 
 #[derive(Debug)]
-struct Waiter {
-    permits: u64,
+pub(crate) struct Waiter {
+    pub permits: u64,
+    /// Whether its permits will be pending in their turn.
+    pub pends: bool,
+    is_provisional: bool,
     waker: Option<Waker>,
 }
 
@@ -57,12 +64,40 @@ pub(crate) struct Queue {
     waiters: BTreeMap<Ticket, Waiter>,
     /// Kept until the waiter collects it, so that one who leaves instead can give a grant back.
     endings: BTreeMap<Ticket, Ending>,
+    /// Of the waiters that are not provisional.
     permits: u64,
+    provisional: usize,
     issued: Ticket,
     /// The waiter who knows that it is next, and when its permits are due.
     timekeeper: Option<Ticket>,
     wakers: Vec<Waker>,
     forecast: Option<Forecast>,
+}
+
+/// Whether a newcomer to a key, which may have a `queue`, can have its permits now.
+#[inline]
+pub(crate) fn admits(key: Standing<'_>, queue: Option<&Queue>, permits: u64) -> bool {
+    !queue.is_some_and(Queue::blocks_newcomers) && key.fits(permits)
+}
+
+/// What to tell a request that gets no permits for `reason`.
+pub(crate) fn refusal(key: Standing<'_>, queue: Option<&mut Queue>, permits: u64, reason: Reason) -> Refusal {
+    if permits > key.rule.capacity {
+        return Refusal::new(Reason::CostTooHigh, None);
+    }
+    // A waiter that is first in line, and needs more, holds back those behind it.
+    let (first, provisional) = queue.as_ref().map_or((None, 0), |queue| (queue.next(), queue.provisional));
+    let needed = first.map_or(permits, |(_, first)| first.permits.max(permits));
+    let is_provisional = (key.pending > 0 || provisional > 0) && key.fits_but_for_pending(needed);
+    let wait = queue.map_or_else(|| key.wait(permits), |queue| queue.wait_behind_all(key, permits));
+    Refusal { reason, wait, is_provisional }
+}
+
+#[inline]
+pub(crate) fn outlook(key: Standing<'_>, queue: Option<&mut Queue>, permits: u64) -> Outlook {
+    let is_refused = !admits(key, queue.as_deref(), permits);
+    let refusal = is_refused.then(|| refusal(key, queue, permits, Reason::LimitReached));
+    Outlook { quota: Quota::of(key.usage, key.rule, key.now), refusal }
 }
 
 impl Queue {
@@ -72,44 +107,57 @@ impl Queue {
     }
 
     /// Whether a newcomer must wait even if its permits are there.
+    #[inline]
     pub fn blocks_newcomers(&self) -> bool {
         self.order == QueueOrder::OldestFirst && !self.waiters.is_empty()
     }
 
-    /// The waiter to serve first, and its permits.
-    pub fn next(&self) -> Option<(Ticket, u64)> {
+    /// The waiter to serve first.
+    pub fn next(&self) -> Option<(Ticket, &Waiter)> {
         let next = match self.order {
             QueueOrder::OldestFirst => self.waiters.first_key_value(),
             QueueOrder::NewestFirst => self.waiters.last_key_value(),
         };
-        next.map(|(ticket, waiter)| (*ticket, waiter.permits))
+        next.map(|(ticket, waiter)| (*ticket, waiter))
     }
 
     /// Queues a request that cannot be granted now.
-    pub fn join(&mut self, rule: &QueueRule, key: Standing<'_>, permits: u64) -> Result<Ticket, Refusal> {
+    pub fn join(
+        &mut self,
+        rule: &QueueRule,
+        key: Standing<'_>,
+        permits: u64,
+        pends: bool,
+    ) -> Result<Ticket, Refusal> {
         self.order = rule.order;
-        let behind_all = self.wait_behind_all(key, permits);
-        let (room, wait) = match rule.order {
-            QueueOrder::OldestFirst => (rule.size.saturating_sub(self.permits), behind_all),
-            QueueOrder::NewestFirst => (rule.size, key.wait(permits)),
-        };
-        if permits > room {
-            return Err(Refusal::new(Reason::QueueFull, behind_all));
-        }
-        if wait.is_some_and(|wait| wait > rule.max_wait) {
-            return Err(Refusal::new(Reason::WaitTooLong, behind_all));
+        let refusal = refusal(key, Some(self), permits, Reason::LimitReached);
+        if refusal.is_provisional {
+            self.provisional += 1;
+        } else {
+            let (room, wait) = match rule.order {
+                QueueOrder::OldestFirst => (rule.size.saturating_sub(self.permits), refusal.wait),
+                QueueOrder::NewestFirst => (rule.size, key.wait(permits)),
+            };
+            if rule.size == 0 || refusal.reason == Reason::CostTooHigh {
+                return Err(refusal);
+            } else if permits > room {
+                return Err(Refusal { reason: Reason::QueueFull, ..refusal });
+            } else if wait.is_some_and(|wait| wait > rule.max_wait) {
+                return Err(Refusal { reason: Reason::WaitTooLong, ..refusal });
+            }
+            while self.permits + permits > rule.size
+                && let Some((&oldest, _)) = self.waiters.iter().find(|(_, waiter)| !waiter.is_provisional)
+            {
+                self.end(oldest, Ending::Refused(Reason::QueueFull));
+            }
+            self.permits += permits;
         }
         if let Some(forecast) = &mut self.forecast {
             forecast.serve(key.rule, permits);
         }
-        while self.permits + permits > rule.size
-            && let Some(&oldest) = self.waiters.keys().next()
-        {
-            self.end(oldest, Ending::Refused(Reason::QueueFull));
-        }
         self.issued += 1;
-        self.permits += permits;
-        self.waiters.insert(self.issued, Waiter { permits, waker: None });
+        let waiter = Waiter { permits, pends, is_provisional: refusal.is_provisional, waker: None };
+        self.waiters.insert(self.issued, waiter);
         if rule.order == QueueOrder::NewestFirst {
             // The forecast put this waiter last.
             self.note_surprise();
@@ -139,6 +187,20 @@ impl Queue {
         }
     }
 
+    /// Sends the provisional waiters back, once permits that count hold back the first in line.
+    /// Says whether it did.
+    pub fn dismiss_provisional(&mut self, key: Standing<'_>) -> bool {
+        let is_due = self.provisional > 0
+            && self.next().is_some_and(|(_, next)| !key.fits_but_for_pending(next.permits));
+        if is_due {
+            let provisional = self.waiters.iter().filter(|(_, waiter)| waiter.is_provisional);
+            for ticket in provisional.map(|(ticket, _)| *ticket).collect::<Vec<_>>() {
+                self.end(ticket, Ending::AskAgain);
+            }
+        }
+        is_due
+    }
+
     /// Hands a ticket back. If the wait had ended unnoticed, says how.
     pub fn leave(&mut self, ticket: Ticket) -> Option<Ending> {
         self.remove(ticket);
@@ -147,7 +209,11 @@ impl Queue {
 
     fn remove(&mut self, ticket: Ticket) -> Option<Waiter> {
         let waiter = self.waiters.remove(&ticket)?;
-        self.permits -= waiter.permits;
+        if waiter.is_provisional {
+            self.provisional -= 1;
+        } else {
+            self.permits -= waiter.permits;
+        }
         self.note_surprise();
         Some(waiter)
     }
@@ -169,7 +235,7 @@ impl Queue {
     }
 
     /// How long until every waiter has been served and `permits` more fit.
-    pub fn wait_behind_all(&mut self, key: Standing<'_>, permits: u64) -> Option<Micros> {
+    fn wait_behind_all(&mut self, key: Standing<'_>, permits: u64) -> Option<Micros> {
         if self.waiters.is_empty() || !key.rule.is_timed() {
             return key.wait(permits);
         }

@@ -13,25 +13,21 @@ use serde::{
 use super::values::{Status, Text};
 use crate::{
     algorithm::Algorithm,
-    policy::{
-        definition::{Body, Options, Part, Policy},
-        key::Key,
-        limit::Limit,
-        problem::Problem,
-    },
+    error::Problem,
+    policy::{Key, Limit, Options, Part, PartKind, Policy},
     store::QueueOrder,
 };
 
 #[derive(Clone, Debug)]
-pub(super) enum Entries {
-    Table(Box<Entry>),
+pub(super) enum PolicySection {
+    Table(Box<LimitTable>),
     /// For combined limits.
-    List(Vec<Entry>),
+    List(Vec<LimitTable>),
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table that describes a limit")]
-pub(super) struct Entry {
+pub(super) struct LimitTable {
     algorithm: Option<Algorithm>,
     limit: Option<u64>,
     window: Option<Text<Duration>>,
@@ -48,7 +44,7 @@ pub(super) struct Entry {
     unlimited: bool,
 }
 
-impl Entries {
+impl PolicySection {
     /// The first entry changes the first limit in code, and so on. Any beyond those add limits.
     /// A lone table of options changes every limit.
     pub fn lay_over(self, name: &str, code: Option<Policy>, problems: &mut Vec<Problem>) -> Policy {
@@ -74,7 +70,7 @@ impl Entries {
     }
 }
 
-impl Entry {
+impl LimitTable {
     fn lay_over(mut self, code: Option<Part>) -> Result<Option<Part>, String> {
         if self.unlimited {
             let contradicted = self.describes_a_limit();
@@ -84,14 +80,14 @@ impl Entry {
                 Ok(None)
             };
         }
-        let (body, options) = code.map(|part| (part.body, part.options)).unzip();
+        let (kind, options) = code.map(|part| (part.kind, part.options)).unzip();
         let options = self.options(options.unwrap_or_default())?;
-        let body = match body {
-            Some(plan @ Body::Plan(_)) if !self.describes_a_limit() => plan,
-            Some(Body::Limit(limit, key)) => self.limit(Some(limit), Some(key))?,
-            Some(Body::Plan(_)) | None => self.limit(None, None)?,
+        let kind = match kind {
+            Some(plan @ PartKind::Plan(_)) if !self.describes_a_limit() => plan,
+            Some(PartKind::Limit(limit, key)) => self.limit(Some(limit), Some(key))?,
+            Some(PartKind::Plan(_)) | None => self.limit(None, None)?,
         };
-        Ok(Some(Part { body, options }))
+        Ok(Some(Part { kind, options }))
     }
 
     fn describes_a_limit(&self) -> bool {
@@ -118,7 +114,7 @@ impl Entry {
         Ok(options)
     }
 
-    fn limit(self, code: Option<Limit>, key: Option<Key>) -> Result<Body, String> {
+    fn limit(self, code: Option<Limit>, key: Option<Key>) -> Result<PartKind, String> {
         let algorithm = self.algorithm.or(code.map(|limit| limit.algorithm));
         let count = self.limit.or(code.map(|limit| limit.count));
         let window = match (self.window, algorithm) {
@@ -147,31 +143,31 @@ impl Entry {
             segments: self.segments.or(code.segments.filter(same_algorithm)),
             queue: self.queue.unwrap_or(code.queue),
             queue_order: self.queue_order.unwrap_or(code.queue_order),
-            max_wait: self.max_wait.map_or(code.max_wait, |wait| wait.0),
+            max_wait: self.max_wait.map(|wait| wait.0).or(code.max_wait),
             max_keys: self.max_keys.unwrap_or(code.max_keys),
         };
-        Ok(Body::Limit(limit, key))
+        Ok(PartKind::Limit(limit, key))
     }
 }
 
 // By hand, since an untagged enum would hide which key was wrong, and on which line.
-impl<'de> Deserialize<'de> for Entries {
+impl<'de> Deserialize<'de> for PolicySection {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct OneOrMany;
 
         impl<'de> Visitor<'de> for OneOrMany {
-            type Value = Entries;
+            type Value = PolicySection;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.write_str("a table that describes a limit, or a list of them")
             }
 
-            fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Entries, A::Error> {
-                Deserialize::deserialize(MapAccessDeserializer::new(table)).map(Entries::Table)
+            fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<PolicySection, A::Error> {
+                Deserialize::deserialize(MapAccessDeserializer::new(table)).map(PolicySection::Table)
             }
 
-            fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Entries, A::Error> {
-                Deserialize::deserialize(SeqAccessDeserializer::new(list)).map(Entries::List)
+            fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<PolicySection, A::Error> {
+                Deserialize::deserialize(SeqAccessDeserializer::new(list)).map(PolicySection::List)
             }
         }
 

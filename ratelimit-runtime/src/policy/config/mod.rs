@@ -12,16 +12,14 @@ use serde::Deserialize;
 #[cfg(feature = "toml")]
 pub use self::file::ConfigError;
 use self::{
-    entry::Entries,
+    entry::PolicySection,
     values::{Status, Text},
 };
-use super::{
-    blueprint::Declared,
-    network::Cidr,
-    problem::Problem,
-    proxy::{Forwarding, Peer, Trust},
+use super::{GLOBAL, Spec};
+use crate::{
+    client::{Cidr, Forwarding, Peer, Trust},
+    error::Problem,
     rejection::QuotaHeaders,
-    settings::GLOBAL,
 };
 
 /// Limits and settings from a file or the environment, to lay over those declared in code.
@@ -37,8 +35,8 @@ pub struct Config {
     status: Option<Status>,
     quota_headers: Option<QuotaHeaders>,
     proxy: Option<ProxySection>,
-    global: Option<Entries>,
-    policies: BTreeMap<String, Entries>,
+    global: Option<PolicySection>,
+    policies: BTreeMap<String, PolicySection>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -68,7 +66,7 @@ impl TryFrom<ProxyFields> for ProxySection {
 
 impl Config {
     /// What this config leaves out stays as it is in `code`.
-    pub(super) fn lay_over(self, mut code: Declared, problems: &mut Vec<Problem>) -> Declared {
+    pub(crate) fn lay_over(self, mut code: Spec, problems: &mut Vec<Problem>) -> Spec {
         for (name, entries) in self.policies {
             let policy = entries.lay_over(&name, code.policies.remove(&name), problems);
             code.policies.insert(name, policy);
@@ -76,7 +74,7 @@ impl Config {
         if let Some(entries) = self.global {
             code.global = Some(entries.lay_over(GLOBAL, code.global, problems));
         }
-        Declared {
+        Spec {
             enabled: self.enabled.unwrap_or(code.enabled),
             forwarding: self.proxy.map(|proxy| proxy.0).or(code.forwarding),
             allow: self.allow.map_or(code.allow, Text::values),

@@ -5,7 +5,10 @@ use std::{fmt, marker::PhantomData, str::FromStr, time::Duration};
 use axum::http::{HeaderName, StatusCode};
 use serde::{Deserialize, Deserializer, de};
 
-use crate::policy::{key::Key, network::Cidr, proxy::Peer};
+use crate::{
+    client::{Cidr, Peer},
+    policy::Key,
+};
 
 pub(super) trait FromText: Sized {
     const EXPECTED: &str;

@@ -2,11 +2,11 @@ use std::task::Waker;
 
 use super::word::Stored;
 use crate::{
-    algorithm::{Concurrency, Meter, Micros, Quota, Receipt, Rule, Usage},
+    algorithm::{Concurrency, Meter, Micros, Receipt, Rule, Usage},
     store::{
-        decision::{Ask, Decision, Mode, Reason, Refusal},
+        decision::{Mode, Reason, Refusal},
         forecast::Standing,
-        queue::{Ending, Queue, QueueRule, Ticket},
+        queue::{self, Ending, Queue, Waiter},
     },
 };
 
@@ -15,6 +15,8 @@ use crate::{
 pub(super) struct Cell {
     pub rule: Rule,
     pub usage: Usage,
+    /// Permits that were spent, and whose requests may yet get them back.
+    pub pending: u64,
     /// Whether the key has ever been refused, which protects it from eviction.
     pub refused: bool,
     pub queue: Option<Box<Queue>>,
@@ -23,25 +25,25 @@ pub(super) struct Cell {
 impl Cell {
     #[inline]
     pub fn unpack(rule: &Rule, bits: u64, refused: bool) -> Self {
-        Self { rule: *rule, usage: Usage::unpack(rule, bits), refused, queue: None }
+        Self { rule: *rule, usage: Usage::unpack(rule, bits), pending: 0, refused, queue: None }
     }
 
     #[inline]
     pub fn pack(&self, shard_rule: &Rule) -> Option<Stored> {
         let bits = self.usage.pack()?;
         let refused = self.refused;
-        (self.queue.is_none() && self.rule == *shard_rule).then_some(Stored::Packed { bits, refused })
+        (!self.is_pinned() && self.rule == *shard_rule).then_some(Stored::Packed { bits, refused })
     }
 
     #[inline]
-    pub fn standing(&self, now: Micros) -> Standing<'_> {
-        Standing { rule: &self.rule, usage: &self.usage, now }
+    pub fn standing(&mut self, now: Micros) -> (Standing<'_>, &mut Option<Box<Queue>>) {
+        (Standing { rule: &self.rule, usage: &self.usage, pending: self.pending, now }, &mut self.queue)
     }
 
     /// Whether a lease or a waiter refers to this cell, so that it may neither move nor go.
     #[inline]
     pub fn is_pinned(&self) -> bool {
-        self.queue.is_some() || matches!(self.usage, Usage::Concurrency(Concurrency(1..)))
+        self.queue.is_some() || self.pending > 0 || matches!(self.usage, Usage::Concurrency(Concurrency(1..)))
     }
 
     /// How long until the key is back at its full allowance. `None` if that is not up to time.
@@ -65,45 +67,41 @@ impl Cell {
     }
 
     #[inline]
-    pub fn decide(&mut self, ask: &Ask, mode: Mode, now: Micros) -> Decision {
-        let blocked = self.queue.as_ref().is_some_and(|queue| queue.blocks_newcomers());
-        if blocked || !self.usage.fits(&self.rule, now, ask.permits) {
-            let fits_ever = ask.permits <= self.rule.capacity;
-            let reason = if fits_ever { Reason::LimitReached } else { Reason::CostTooHigh };
-            return self.refuse(reason, ask, now);
+    pub fn take(&mut self, permits: u64, mode: Mode, now: Micros) -> Result<Receipt, Refusal> {
+        let (key, queue) = self.standing(now);
+        if !queue::admits(key, queue.as_deref(), permits) {
+            return Err(self.refuse(Reason::LimitReached, permits, now));
         }
-        if mode == Mode::Spend {
-            self.usage.spend(&self.rule, now, ask.permits);
+        if mode != Mode::Check {
+            self.usage.spend(&self.rule, now, permits);
+            self.pending += if mode == Mode::Reserve { permits } else { 0 };
             if let Some(queue) = &mut self.queue {
                 queue.note_surprise();
             }
         }
-        Decision::granted(now, ask.report.then(|| self.standing(now).quota()))
+        Ok(self.usage.receipt(&self.rule, now))
     }
 
-    #[inline]
-    pub fn refuse(&mut self, reason: Reason, ask: &Ask, now: Micros) -> Decision {
-        let key = Standing { rule: &self.rule, usage: &self.usage, now };
-        let wait = match &mut self.queue {
-            _ if reason == Reason::CostTooHigh => None,
-            Some(queue) => queue.wait_behind_all(key, ask.permits),
-            None => key.wait(ask.permits),
-        };
+    pub fn refuse(&mut self, reason: Reason, permits: u64, now: Micros) -> Refusal {
         self.refused = true;
-        Decision::refused(Refusal::new(reason, wait), ask.report.then(|| key.quota()))
-    }
-
-    pub fn join(&mut self, queue: &QueueRule, permits: u64, now: Micros) -> Result<Ticket, Refusal> {
-        let key = Standing { rule: &self.rule, usage: &self.usage, now };
-        self.queue.get_or_insert_default().join(queue, key, permits)
+        let (key, queue) = self.standing(now);
+        queue::refusal(key, queue.as_deref_mut(), permits, reason)
     }
 
     #[inline]
-    pub fn refund(&mut self, receipt: Receipt, permits: u64, now: Micros) {
-        self.usage.refund(&self.rule, now, receipt, permits);
-        if self.rule.is_timed() {
-            self.reconsider();
-        }
+    pub fn settle(&mut self, receipt: Receipt, taken: u64, used: u64, now: Micros) {
+        self.usage.settle(&self.rule, now, receipt, taken, used);
+        self.reconsider();
+    }
+
+    /// Ends a lease.
+    #[inline]
+    pub fn release(&mut self, permits: u64) {
+        let held = match &mut self.usage {
+            Usage::Concurrency(Concurrency(held)) => held,
+            _ => &mut self.pending,
+        };
+        *held = held.saturating_sub(permits);
     }
 
     /// Concurrency permits belong to their holders, so they stay.
@@ -123,15 +121,18 @@ impl Cell {
     /// Grants permits to waiters in turn, up to the first whose permits do not fit.
     #[inline]
     fn serve(&mut self, now: Micros) {
-        let Self { rule, usage, queue: Some(queue), .. } = self else {
+        let Self { rule, usage, pending, queue: Some(queue), .. } = self else {
             return;
         };
-        while let Some((ticket, permits)) = queue.next() {
+        while let Some((ticket, &Waiter { permits, pends, .. })) = queue.next() {
             let ending = if usage.admit(rule, now, permits) {
-                Ending::Granted { at: now, quota: Quota::of(usage, rule, now) }
+                *pending += if pends { permits } else { 0 };
+                Ending::Granted(usage.receipt(rule, now))
             } else if permits > rule.capacity {
                 // The limit was lowered during the wait.
                 Ending::Refused(Reason::CostTooHigh)
+            } else if queue.dismiss_provisional(Standing { rule, usage, pending: *pending, now }) {
+                continue;
             } else {
                 break;
             };
@@ -141,7 +142,7 @@ impl Cell {
 
     /// Ends a visit: serves whoever now fits, and returns the tasks to wake.
     #[inline]
-    pub fn settle(&mut self, now: Micros) -> Vec<Waker> {
+    pub fn end_visit(&mut self, now: Micros) -> Vec<Waker> {
         self.serve(now);
         let wakers = self.queue.as_mut().map(|queue| queue.take_wakers());
         self.queue.take_if(|queue| queue.is_unused());

@@ -66,9 +66,11 @@ impl Cells {
         }
     }
 
-    fn discard(&mut self, word: Word) {
-        if let Stored::Cell(index) = word.get() {
-            self.slab.try_remove(index);
+    #[inline]
+    pub fn remove(&mut self, word: Word) -> Cell {
+        match word.get() {
+            Stored::Packed { bits, refused } => Cell::unpack(&self.rule, bits, refused),
+            Stored::Cell(index) => self.slab.remove(index),
         }
     }
 
@@ -80,7 +82,7 @@ impl Cells {
             let used = cell.usage.used(&cell.rule, now);
             Some(Worth {
                 refused: cell.refused && used > 0,
-                share_used: (used << 32) / cell.rule.capacity,
+                share_used: used.saturating_mul(1 << 32) / cell.rule.capacity,
                 idle_in: Reverse(idle_in),
             })
         })
@@ -107,6 +109,12 @@ impl<K: Hash> Keys<K> {
         Self { entries: HashTable::new(), cells: Cells { rule: *rule, slab: Slab::new() }, now: 0 }
     }
 
+    pub fn insert(&mut self, hash: u64, key: K, cell: Cell, hasher: &RandomState) -> Word {
+        let word = self.cells.store(cell);
+        self.entries.insert_unique(hash, (key, word), |(key, _)| hasher.hash_one(key));
+        word
+    }
+
     /// Drops the key that is worth least among a few near `hash`.
     #[expect(clippy::cast_possible_truncation, reason = "any bits of the hash will do")]
     pub fn evict(&mut self, hash: u64) -> Option<Evicted> {
@@ -130,18 +138,24 @@ impl<K: Hash> Keys<K> {
         }
         let (worth, bucket) = least?;
         let ((_, word), _) = self.entries.get_bucket_entry(bucket).ok()?.remove();
-        self.cells.discard(word);
+        self.cells.remove(word);
         Some(if worth.share_used == 0 { Evicted::Idle } else { Evicted::InUse })
     }
 
     /// Drops the keys that are back at their full allowance, and says when the next one will be.
+    /// Those whose permits are no longer pending go back into a word.
     pub fn sweep(&mut self, hasher: &RandomState) -> Option<Micros> {
         let mut soonest = Micros::MAX;
         self.entries.retain(|(_, word)| {
             let idle_in = self.cells.read(*word, |cell| cell.idle_in(self.now));
             if idle_in == Some(0) {
-                self.cells.discard(*word);
+                self.cells.remove(*word);
                 return false;
+            }
+            if let Stored::Cell(index) = word.get()
+                && let Some(packed) = self.cells.slab[index].pack(&self.cells.rule)
+            {
+                self.cells.remove(std::mem::replace(word, Word::new(packed)));
             }
             soonest = soonest.min(idle_in.unwrap_or(Micros::MAX));
             true
@@ -160,7 +174,7 @@ impl<K: Hash> Keys<K> {
         let mut wakers = Vec::new();
         for (_, cell) in &mut self.cells.slab {
             cell.catch_up(rule, self.now);
-            wakers.append(&mut cell.settle(self.now));
+            wakers.append(&mut cell.end_visit(self.now));
         }
         self.repack(*rule);
         wakers

@@ -4,13 +4,16 @@
 //! queue, a rule of its own, usage that does not pack) has a [`cell`].
 
 mod cell;
+mod directory;
 mod keys;
+mod settings;
 mod shard;
 mod shortcut;
 mod sweep;
 mod table;
-mod waiter;
+mod wait;
 mod word;
 
+pub(crate) use settings::TableSettings;
 pub(crate) use sweep::{Census, CensusReport};
-pub(crate) use table::Table;
+pub(crate) use table::{RuleChoice, Table};

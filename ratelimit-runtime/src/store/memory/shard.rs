@@ -1,9 +1,16 @@
-use std::{hash::Hash, task::Waker};
+use std::{
+    hash::Hash,
+    sync::{Arc, OnceLock},
+    task::Waker,
+};
+
+use ahash::HashMap;
 
 use super::{cell::Cell, keys::Keys};
 use crate::{
-    algorithm::{Micros, Receipt, Rule},
-    store::{Clock, decision::Lender, lock::Lock},
+    algorithm::{Micros, Rule},
+    lock::Lock,
+    store::{Clock, decision::Lender},
 };
 
 /// Aligned so that threads in different shards share no cache line.
@@ -11,23 +18,29 @@ use crate::{
 pub(super) struct Shard<K> {
     pub keys: Lock<Keys<K>>,
     pub clock: Clock,
+    /// Once the shard is split: where each pinned cell went, for its leases and waiters.
+    pub moved: OnceLock<HashMap<usize, (Arc<Self>, usize)>>,
 }
 
 impl<K: Hash> Shard<K> {
     pub fn new(rule: &Rule, clock: Clock) -> Self {
-        Self { keys: Lock::new(Keys::new(rule)), clock }
+        Self { keys: Lock::new(Keys::new(rule)), clock, moved: OnceLock::new() }
     }
 
-    /// Visits a cell that the caller has pinned, at the time `reading` or later.
-    #[inline]
-    pub fn visit<R>(&self, index: usize, reading: Micros, visit: impl FnOnce(&mut Cell, Micros) -> R) -> R {
-        let mut keys = self.keys.lock();
-        let now = keys.advance_to(reading);
+    /// Visits a cell that the caller has pinned.
+    pub fn visit<R>(&self, index: usize, visit: impl FnOnce(&mut Cell, Micros) -> R) -> R {
+        let (mut shard, mut index) = (self, index);
+        let mut keys = shard.keys.lock();
+        while let Some((home, there)) = shard.moved.get().and_then(|moved| moved.get(&index)) {
+            (shard, index) = (home, *there);
+            keys = shard.keys.lock();
+        }
+        let now = keys.advance_to(self.clock.now());
         let cell = &mut keys.cells.slab[index];
         let rule = cell.rule;
         cell.catch_up(&rule, now);
         let result = visit(cell, now);
-        let wakers = cell.settle(now);
+        let wakers = cell.end_visit(now);
         drop(keys);
         wakers.into_iter().for_each(Waker::wake);
         result
@@ -36,13 +49,11 @@ impl<K: Hash> Shard<K> {
 
 impl<K: Hash + Send> Lender for Shard<K> {
     fn release(&self, id: usize, permits: u64) {
-        // Concurrency has no use for the time.
-        let receipt = Receipt { at: 0, remaining: 0 };
         let mut keys = self.keys.lock();
         if let Some(cell) = keys.cells.slab.get_mut(id).filter(|cell| cell.queue.is_none()) {
-            return cell.refund(receipt, permits, 0);
+            return cell.release(permits);
         }
         drop(keys);
-        self.visit(id, 0, |cell, now| cell.refund(receipt, permits, now));
+        self.visit(id, |cell, _| cell.release(permits));
     }
 }

@@ -1,4 +1,4 @@
-//! Spends a known key's permits where they are stored, which is all that nearly every request needs.
+//! Takes a known key's permits where they are stored, which is all that nearly every request needs.
 //!
 //! It leaves new keys, queues, changes of rule and usage that no longer packs to the general way.
 
@@ -7,19 +7,15 @@ use super::{
     word::{Stored, Word},
 };
 use crate::{
-    algorithm::{Algorithm, FixedWindow, Meter, Micros, Rule, SlidingWindow, TokenBucket},
-    store::Clock,
+    algorithm::{Algorithm, FixedWindow, Meter, Micros, Receipt, Rule, SlidingWindow, TokenBucket},
+    store::{Clock, decision::Mode},
 };
 
-/// Small enough to be returned in registers.
 #[derive(Clone, Copy)]
 pub(super) enum Shortcut {
-    SpentAt(Micros),
-    /// Concurrency permits, in this cell.
-    Held(usize),
-    RefusedFor(Micros),
-    /// Concurrency permits that are all held.
-    Full,
+    /// With the key's cell, if it has one.
+    Granted(Receipt, Option<usize>),
+    Refused(Option<Micros>),
     /// Nothing was spent.
     Unsuitable,
 }
@@ -33,26 +29,40 @@ impl<K> Keys<K> {
         rule: &Rule,
         clock: &Clock,
         permits: u64,
+        mode: Mode,
     ) -> Shortcut {
         let now = self.time_for(rule, clock);
         let Some((_, word)) = self.entries.find_mut(hash, |(stored, _)| is_key(stored)) else {
             return Shortcut::Unsuitable;
         };
         match word.get() {
-            Stored::Packed { bits, .. } if self.cells.rule == *rule => match rule.algorithm {
-                Algorithm::TokenBucket => in_word(word, TokenBucket::unpack(bits), rule, now, permits),
-                Algorithm::FixedWindow => in_word(word, FixedWindow::unpack(bits), rule, now, permits),
-                Algorithm::SlidingWindow => in_word(word, SlidingWindow::unpack(bits), rule, now, permits),
-                Algorithm::Concurrency => Shortcut::Unsuitable,
-            },
+            Stored::Packed { bits, .. } if self.cells.rule == *rule && mode != Mode::Reserve => {
+                match rule.algorithm {
+                    Algorithm::TokenBucket => {
+                        in_word(word, TokenBucket::unpack(bits), rule, now, permits, mode)
+                    }
+                    Algorithm::FixedWindow => {
+                        in_word(word, FixedWindow::unpack(bits), rule, now, permits, mode)
+                    }
+                    Algorithm::SlidingWindow => {
+                        in_word(word, SlidingWindow::unpack(bits), rule, now, permits, mode)
+                    }
+                    Algorithm::Concurrency => Shortcut::Unsuitable,
+                }
+            }
             Stored::Packed { .. } => Shortcut::Unsuitable,
             Stored::Cell(index) => match self.cells.slab.get_mut(index) {
                 Some(cell) if cell.queue.is_none() && cell.rule == *rule => {
-                    if cell.usage.admit(rule, now, permits) {
-                        return if rule.is_timed() { Shortcut::SpentAt(now) } else { Shortcut::Held(index) };
+                    if admit(&mut cell.usage, rule, now, permits, mode) {
+                        cell.pending += if mode == Mode::Reserve { permits } else { 0 };
+                        return Shortcut::Granted(cell.usage.receipt(rule, now), Some(index));
                     }
                     cell.refused = true;
-                    refusal(&cell.usage, rule, now, permits)
+                    if cell.pending > 0 {
+                        Shortcut::Unsuitable
+                    } else {
+                        refusal(&cell.usage, rule, now, permits)
+                    }
                 }
                 _ => Shortcut::Unsuitable,
             },
@@ -61,21 +71,38 @@ impl<K> Keys<K> {
 }
 
 #[inline(always)]
-fn in_word(word: &mut Word, mut meter: impl Meter, rule: &Rule, now: Micros, permits: u64) -> Shortcut {
-    if !meter.admit(rule, now, permits) {
+fn in_word(
+    word: &mut Word,
+    mut meter: impl Meter,
+    rule: &Rule,
+    now: Micros,
+    permits: u64,
+    mode: Mode,
+) -> Shortcut {
+    if !admit(&mut meter, rule, now, permits, mode) {
         word.mark_refused();
         return refusal(&meter, rule, now, permits);
     }
     meter.pack().map_or(Shortcut::Unsuitable, |bits| {
         word.set_bits(bits);
-        Shortcut::SpentAt(now)
+        Shortcut::Granted(meter.receipt(rule, now), None)
     })
+}
+
+#[inline(always)]
+fn admit(meter: &mut impl Meter, rule: &Rule, now: Micros, permits: u64, mode: Mode) -> bool {
+    if mode == Mode::Check {
+        meter.expire(rule, now);
+        return meter.fits(rule, now, permits);
+    }
+    meter.admit(rule, now, permits)
 }
 
 #[inline]
 fn refusal(meter: &impl Meter, rule: &Rule, now: Micros, permits: u64) -> Shortcut {
     if permits > rule.capacity {
-        return Shortcut::Unsuitable;
+        Shortcut::Unsuitable
+    } else {
+        Shortcut::Refused(meter.wait(rule, now, permits))
     }
-    meter.wait(rule, now, permits).map_or(Shortcut::Full, Shortcut::RefusedFor)
 }

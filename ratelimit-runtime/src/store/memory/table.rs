@@ -1,39 +1,29 @@
-use std::{
-    borrow::Borrow,
-    hash::Hash,
-    sync::{
-        Arc, OnceLock,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-    task::Waker,
-};
+use std::{borrow::Borrow, hash::Hash, sync::Arc, task::Waker};
 
 use ahash::RandomState;
 
 use super::{
     cell::Cell,
+    directory::Directory,
     keys::{Evicted, Keys},
+    settings::TableSettings,
     shard::Shard,
     shortcut::Shortcut,
-    sweep::{CensusReport, Sweep, Sweeper},
-    waiter::Waiter,
+    sweep::{Sweep, Sweeper},
+    wait::Wait,
     word::{Stored, Word},
 };
 use crate::{
     algorithm::{Micros, Quota, Receipt, Rule},
     store::{
         Clock,
-        decision::{Ask, Decision, Grant, Lease, Mode, Reason, Refusal},
-        queue::QueueRule,
+        alarm::Alarm,
+        decision::{Grant, Lease, Mode, Outlook, Reason, Refusal},
+        queue::{self, QueueRule},
+        terms::Terms,
     },
 };
 
-/// A full table's shards are about this large, which bounds the pause when one grows or is swept.
-const KEYS_PER_SHARD: usize = 4096;
-/// Smaller tables have this many shards too, so that threads seldom meet...
-const USUAL_SHARDS: usize = 256;
-/// ...unless that would leave an eviction too few keys to choose from.
-const FEWEST_KEYS_PER_SHARD: usize = 128;
 /// A concurrency key is idle once released. A shard this large reuses their room rather than grow.
 const IDLE_KEYS_PER_SHARD: usize = 48;
 
@@ -51,26 +41,32 @@ impl<K: Borrow<Q>, Q: Hash + Eq + ToOwned<Owned = K> + ?Sized> Lookup<K> for Q {
 
 /// The usage of every key of one limit.
 pub(crate) struct Table<K> {
-    /// A power of two of them, each made when its first key arrives.
-    shards: Box<[OnceLock<Arc<Shard<K>>>]>,
+    directory: Directory<K>,
     hasher: RandomState,
     clock: Clock,
-    max_keys: AtomicUsize,
+    settings: Arc<TableSettings>,
     sweeper: Sweeper,
 }
 
+/// The rule to put a key under.
+#[derive(Clone, Copy)]
+pub(crate) enum RuleChoice<'a> {
+    Given(&'a Rule),
+    /// The one that it has, or this for a key that is not there.
+    StoredOr(&'a Rule),
+}
+
 /// Where a key's cell is, if it has one.
-type Place<'a, K> = Option<(&'a Arc<Shard<K>>, usize)>;
+type Location<'a, K> = Option<(&'a Arc<Shard<K>>, usize)>;
 
 impl<K: Hash + Eq + Send + 'static> Table<K> {
-    pub fn new(max_keys: usize, clock: Clock, report: Option<CensusReport>) -> Arc<Self> {
-        let shards = (max_keys / FEWEST_KEYS_PER_SHARD).min(USUAL_SHARDS).max(max_keys / KEYS_PER_SHARD);
+    pub fn new(settings: Arc<TableSettings>) -> Arc<Self> {
         Arc::new(Self {
-            shards: (0..shards.next_power_of_two()).map(|_| OnceLock::new()).collect(),
+            directory: Directory::new(settings.max_keys()),
             hasher: RandomState::new(),
-            clock,
-            max_keys: max_keys.into(),
-            sweeper: Sweeper::new(report),
+            clock: settings.clock,
+            sweeper: Sweeper::new(settings.report.clone()),
+            settings,
         })
     }
 
@@ -78,89 +74,102 @@ impl<K: Hash + Eq + Send + 'static> Table<K> {
         self.sweeper.keys()
     }
 
-    /// Spends permits if they are there now.
+    /// Grants permits if they are there now.
     #[inline(always)]
-    pub fn spend(
+    pub fn take(
         self: &Arc<Self>,
         key: &(impl Lookup<K> + ?Sized),
         rule: &Rule,
         permits: u64,
+        mode: Mode,
     ) -> Result<Grant, Refusal> {
-        let (shard, hash) = self.locate(key, rule);
-        let shortcut =
-            shard.keys.lock().try_shortcut(hash, |stored| key.matches(stored), rule, &self.clock, permits);
-        match shortcut {
-            Shortcut::SpentAt(at) => Ok(Grant::new(at, None)),
-            Shortcut::Held(id) => {
-                Ok(Grant { lease: Some(Lease { lender: shard.clone(), id, permits }), ..Grant::new(0, None) })
-            }
-            Shortcut::RefusedFor(wait) => Err(Refusal::new(Reason::LimitReached, Some(wait))),
-            Shortcut::Full => Err(Refusal::new(Reason::LimitReached, None)),
+        let hash = self.hasher.hash_one(key);
+        let shard = self.directory.find(hash).1.shard(rule, &self.clock);
+        let is_key = |stored: &K| key.matches(stored);
+        let shortcut = shard.keys.lock().try_shortcut(hash, is_key, rule, &self.clock, permits, mode);
+        let (receipt, location) = match shortcut {
+            Shortcut::Granted(receipt, cell) => (receipt, cell.map(|cell| (shard, cell))),
+            Shortcut::Refused(wait) => return Err(Refusal::new(Reason::LimitReached, wait)),
             Shortcut::Unsuitable => {
-                self.decide(key, &Ask { rule: *rule, permits, report: false }, Mode::Spend).outcome
+                let (outcome, location) =
+                    self.visit(key, RuleChoice::Given(rule), |cell, now| cell.take(permits, mode, now));
+                (outcome?, location)
             }
-        }
+        };
+        Ok(grant(receipt, location.filter(|_| is_leased(rule, mode)), permits))
     }
 
-    /// Answers at once, whatever is asked.
-    #[inline(never)]
-    pub fn decide(self: &Arc<Self>, key: &(impl Lookup<K> + ?Sized), ask: &Ask, mode: Mode) -> Decision {
-        let (mut decision, place) = self.visit(key, &ask.rule, |cell, now| cell.decide(ask, mode, now));
-        if mode == Mode::Spend {
-            lend(&mut decision, place, ask);
-        }
-        decision
-    }
-
-    /// Spends permits, and waits for them in the key's queue if they are not there.
+    /// Grants permits, and waits for them in the key's queue if they are not there.
     pub async fn wait(
         self: &Arc<Self>,
         key: &(impl Lookup<K> + ?Sized),
-        ask: &Ask,
-        queue: &QueueRule,
-        on_queued: impl FnOnce(),
-    ) -> Decision {
-        let ((mut decision, ticket), place) = self.visit(key, &ask.rule, |cell, now| {
-            let mut decision = cell.decide(ask, Mode::Spend, now);
+        terms: &Terms,
+        permits: u64,
+        mut on_queued: impl FnMut(),
+    ) -> Result<Grant, Refusal> {
+        let (is_leased, mut deadline) = (is_leased(&terms.rule, terms.mode()), None);
+        loop {
             let mut ticket = None;
-            if let Err(refusal) = &mut decision.outcome
-                && refusal.reason() == Reason::LimitReached
-            {
-                match cell.join(queue, ask.permits, now) {
-                    Ok(issued) => ticket = Some(issued),
-                    Err(no_place) => *refusal = no_place,
-                }
+            let (mut outcome, location) = self.visit(key, RuleChoice::Given(&terms.rule), |cell, now| {
+                cell.take(permits, terms.mode(), now).map_err(|refusal| {
+                    let now = now.max(self.clock.now());
+                    let max_wait = deadline.get_or_insert(now + terms.queue.max_wait).saturating_sub(now);
+                    if max_wait == 0 || !terms.waits_out(&refusal) {
+                        return refusal;
+                    }
+                    let (key, queue) = cell.standing(now);
+                    let rule = QueueRule { max_wait, ..terms.queue };
+                    let joined = queue.get_or_insert_default().join(&rule, key, permits, terms.pends);
+                    ticket = joined.ok();
+                    joined.err().unwrap_or(refusal)
+                })
+            });
+            if let (Some(_), Some((shard, cell)), Some(deadline)) = (ticket, location, deadline) {
+                let wait =
+                    Wait { shard, cell, ticket, permits, is_leased, deadline, alarm: Alarm::default() };
+                on_queued();
+                let Some(verdict) = wait.await else { continue };
+                outcome = verdict;
             }
-            (decision, ticket)
-        });
-        if let (Some(ticket), Some((shard, index))) = (ticket, place) {
-            let waiter = Waiter::new(shard, index, ticket, ask, queue.max_wait);
-            on_queued();
-            decision = waiter.await;
+            return Ok(grant(outcome?, location.filter(|_| is_leased), permits));
         }
-        lend(&mut decision, place, ask);
-        decision
     }
 
-    pub fn refund(self: &Arc<Self>, key: &(impl Lookup<K> + ?Sized), ask: &Ask, receipt: Receipt) {
-        self.visit(key, &ask.rule, |cell, now| cell.refund(receipt, ask.permits, now));
+    pub fn settle(
+        self: &Arc<Self>,
+        key: &(impl Lookup<K> + ?Sized),
+        rule: &Rule,
+        receipt: Receipt,
+        taken: u64,
+        used: u64,
+    ) {
+        self.visit(key, RuleChoice::StoredOr(rule), |cell, now| cell.settle(receipt, taken, used, now));
+    }
+
+    pub fn outlook(
+        self: &Arc<Self>,
+        key: &(impl Lookup<K> + ?Sized),
+        rule: RuleChoice<'_>,
+        permits: u64,
+    ) -> Outlook {
+        let outlook = |cell: &mut Cell, now| {
+            let (key, queue) = cell.standing(now);
+            queue::outlook(key, queue.as_deref_mut(), permits)
+        };
+        self.visit(key, rule, outlook).0
     }
 
     pub fn peek(self: &Arc<Self>, key: &(impl Lookup<K> + ?Sized), rule: &Rule) -> Quota {
-        self.visit(key, rule, |cell, now| cell.standing(now).quota()).0
+        self.outlook(key, RuleChoice::Given(rule), 1).quota
     }
 
     pub fn reset(self: &Arc<Self>, key: &(impl Lookup<K> + ?Sized), rule: &Rule) {
-        self.visit(key, rule, Cell::reset);
-    }
-
-    pub fn cap(&self, max_keys: usize) {
-        self.max_keys.store(max_keys, Relaxed);
+        self.visit(key, RuleChoice::Given(rule), Cell::reset);
     }
 
     /// Carries every key over to new numbers, a shard at a time.
     pub fn change_rule(&self, rule: &Rule) {
-        for shard in self.shards.iter().filter_map(OnceLock::get) {
+        self.directory.for_each_shard(&mut |shard| {
             let mut keys = shard.keys.lock();
             if keys.cells.rule != *rule {
                 keys.advance_to(self.clock.now());
@@ -168,47 +177,41 @@ impl<K: Hash + Eq + Send + 'static> Table<K> {
                 drop(keys);
                 wakers.into_iter().for_each(Waker::wake);
             }
-        }
+        });
     }
 
-    /// A key's shard and hash.
-    #[inline]
-    fn locate(&self, key: &(impl Lookup<K> + ?Sized), rule: &Rule) -> (&Arc<Shard<K>>, u64) {
-        let hash = self.hasher.hash_one(key);
-        // The hash table itself uses the lowest bits and the highest.
-        let shard = &self.shards[(hash >> 32) as usize & (self.shards.len() - 1)];
-        (shard.get_or_init(|| Arc::new(Shard::new(rule, self.clock))), hash)
-    }
-
-    /// Lends a key's cell, up to date under `rule`, and stores what becomes of it.
+    /// Lends a key's cell, up to date, and stores what becomes of it.
+    #[inline(never)]
     fn visit<R>(
         self: &Arc<Self>,
         key: &(impl Lookup<K> + ?Sized),
-        rule: &Rule,
+        choice: RuleChoice<'_>,
         visit: impl FnOnce(&mut Cell, Micros) -> R,
-    ) -> (R, Place<'_, K>) {
-        let (shard, hash) = self.locate(key, rule);
-        let mut guard = shard.keys.lock();
+    ) -> (R, Location<'_, K>) {
+        let (RuleChoice::Given(asked) | RuleChoice::StoredOr(asked)) = choice;
+        let hash = self.hasher.hash_one(key);
+        let (shard, mut guard) = self.directory.lock(hash, asked, &self.settings, &self.hasher);
         let keys = &mut *guard;
-        let now = keys.time_for(rule, &self.clock);
+        let now = keys.time_for(asked, &self.clock);
+        let given = if *asked == keys.cells.rule { *asked } else { self.settings.declared_or(asked) };
+        let visit = |cell: &mut Cell| {
+            let rule = if matches!(choice, RuleChoice::Given(_)) { given } else { cell.rule };
+            cell.catch_up(&rule, now);
+            (visit(cell, now), cell.end_visit(now))
+        };
         let word = keys.entries.find_mut(hash, |(stored, _)| key.matches(stored)).map(|(_, word)| word);
         let mut cell = match word.as_deref().map(|word| word.get()) {
             Some(Stored::Cell(index)) => {
-                let cell = &mut keys.cells.slab[index];
-                cell.catch_up(rule, now);
-                let result = visit(cell, now);
-                let wakers = cell.settle(now);
+                let (result, wakers) = visit(&mut keys.cells.slab[index]);
                 drop(guard);
                 wakers.into_iter().for_each(Waker::wake);
                 return (result, Some((shard, index)));
             }
             Some(Stored::Packed { bits, refused }) => Cell::unpack(&keys.cells.rule, bits, refused),
-            None => Cell::unpack(rule, 0, false),
+            None => Cell::unpack(&given, 0, false),
         };
-        cell.catch_up(rule, now);
-        let result = visit(&mut cell, now);
         // A cell that was not stored has no waiter but the visitor.
-        drop(cell.settle(now));
+        let (result, _) = visit(&mut cell);
         let stored = if let Some(word) = word {
             *word = keys.cells.store(cell);
             *word
@@ -229,7 +232,7 @@ impl<K: Hash + Eq + Send + 'static> Table<K> {
     fn insert(&self, keys: &mut Keys<K>, hash: u64, key: K, cell: Cell) -> Word {
         let reuses_room =
             !cell.rule.is_timed() && keys.entries.len() >= IDLE_KEYS_PER_SHARD && keys.evict(hash).is_some();
-        if !reuses_room && !self.sweeper.count_key_within(self.max_keys.load(Relaxed)) {
+        if !reuses_room && !self.sweeper.count_key_within(self.settings.max_keys()) {
             match keys.evict(hash) {
                 Some(Evicted::Idle) => {}
                 Some(Evicted::InUse) => self.sweeper.count_eviction(),
@@ -240,18 +243,19 @@ impl<K: Hash + Eq + Send + 'static> Table<K> {
         if keys.entries.is_empty() {
             keys.cells.rule = cell.rule;
         }
-        let word = keys.cells.store(cell);
-        keys.entries.insert_unique(hash, (key, word), |(key, _)| self.hasher.hash_one(key));
-        word
+        keys.insert(hash, key, cell, &self.hasher)
     }
 }
 
-/// Makes granted concurrency permits come back when the grant is dropped.
 #[inline]
-fn lend<K: Hash + Send + 'static>(decision: &mut Decision, place: Place<'_, K>, ask: &Ask) {
-    if let (false, Ok(grant), Some((shard, id))) = (ask.rule.is_timed(), &mut decision.outcome, place) {
-        grant.lease = Some(Lease { lender: shard.clone(), id, permits: ask.permits });
-    }
+fn is_leased(rule: &Rule, mode: Mode) -> bool {
+    mode == Mode::Reserve || mode == Mode::Spend && !rule.is_timed()
+}
+
+/// A grant that holds a lease on the cell at `leased`.
+#[inline(always)]
+fn grant<K: Hash + Send + 'static>(receipt: Receipt, leased: Location<'_, K>, permits: u64) -> Grant {
+    Grant { receipt, lease: leased.map(|(shard, id)| Lease { lender: shard.clone(), id, permits }) }
 }
 
 impl<K: Hash + Send + 'static> Sweep for Table<K> {
@@ -260,15 +264,14 @@ impl<K: Hash + Send + 'static> Sweep for Table<K> {
     }
 
     fn sweep(&self) -> Option<Micros> {
-        let shards = self.shards.iter().filter_map(OnceLock::get);
-        let idle_in = shards.filter_map(|shard| {
+        let mut soonest = None;
+        self.directory.for_each_shard(&mut |shard| {
             let mut keys = shard.keys.lock();
             let before = keys.entries.len();
             keys.advance_to(self.clock.now());
-            let idle_in = keys.sweep(&self.hasher);
+            soonest = soonest.into_iter().chain(keys.sweep(&self.hasher)).min();
             self.sweeper.uncount_keys(before - keys.entries.len());
-            idle_in
         });
-        idle_in.min()
+        soonest
     }
 }

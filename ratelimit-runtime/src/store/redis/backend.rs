@@ -15,7 +15,10 @@ use tokio::{
 };
 
 use super::job::{Action, FORMAT, Job, JobEntry, Message};
-use crate::store::shared::{Backend, Entry, Operation, Outage, Pending};
+use crate::{
+    algorithm::Rule,
+    store::remote::{Backend, Entry, Operation, Outage, ReplyFuture},
+};
 
 pub(super) struct RedisBackend {
     /// Requests in flight bound what is in it.
@@ -30,12 +33,18 @@ pub(super) struct RedisBackend {
 }
 
 impl RedisBackend {
-    fn entry(&self, Entry { counter, key, ask }: &Entry<'_>) -> JobEntry {
-        let mut name = String::with_capacity(self.prefix.len() + counter.len() + 40);
-        name.extend([&self.prefix, ":", FORMAT, ":", counter]);
+    fn entry(
+        &self,
+        Entry { counter, key, .. }: &Entry<'_>,
+        suffix: &str,
+        rule: Rule,
+        permits: u64,
+    ) -> JobEntry {
+        let mut name = String::with_capacity(self.prefix.len() + counter.len() + 48);
+        name.extend([&self.prefix, ":", FORMAT, ":", counter, suffix]);
         let _ = write!(name, ":{{{:032x}}}", u128::from(key.high) << 64 | u128::from(key.low));
-        let lease = if ask.rule.is_timed() { 0 } else { self.leases_issued.fetch_add(1, Relaxed) };
-        JobEntry { key: name, rule: ask.rule, permits: ask.permits, lease }
+        let lease = if rule.is_timed() { 0 } else { self.leases_issued.fetch_add(1, Relaxed) };
+        JobEntry { key: name, rule, permits, lease }
     }
 }
 
@@ -44,15 +53,20 @@ impl Backend for RedisBackend {
         !self.is_cluster
     }
 
-    fn start(&self, operation: Operation, entries: &[Entry<'_>]) -> Pending {
+    fn start(&self, operation: Operation, entries: &[Entry<'_>]) -> ReplyFuture {
         if !self.available.load(Relaxed) {
             return Box::pin(async { Err(Outage) });
         }
+        let usages = entries.iter().map(|entry| self.entry(entry, "", entry.terms.rule, entry.permits));
+        let pending =
+            entries.iter().filter(|entry| entry.terms.pends && !matches!(operation, Operation::Settle(..)));
+        let in_flight =
+            pending.map(|entry| self.entry(entry, ":pending", Rule::concurrency(Rule::MAX_COUNT), 1));
         let (reply, answer) = oneshot::channel();
         // If the worker is gone the job is dropped, which answers too.
         let _ = self.worker.send(Message::Job(Job {
             action: Action::Asked(operation),
-            entries: entries.iter().map(|entry| self.entry(entry)).collect(),
+            entries: usages.chain(in_flight).collect(),
             reply: Some(reply),
         }));
         let backstop = self.backstop;

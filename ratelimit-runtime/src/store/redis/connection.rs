@@ -16,7 +16,7 @@ use super::{
     job::Job,
     wire::{self, LeaseTerms, SCRIPT},
 };
-use crate::store::shared::Reply;
+use crate::store::remote::Reply;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 

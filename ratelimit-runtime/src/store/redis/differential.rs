@@ -13,8 +13,8 @@ use super::{
     wire::{self, LeaseTerms, SCRIPT},
 };
 use crate::{
-    algorithm::{Meter, Micros, Quota, Receipt, Rule, Usage},
-    store::shared::Operation,
+    algorithm::{Meter, Micros, Receipt, Rule, Usage},
+    store::remote::Operation,
 };
 
 const YEAR: Micros = 366 * 86_400 * 1_000_000;
@@ -87,6 +87,7 @@ impl Model {
 
 /// Makes up an operation on the first key or both, applies it to them, and says whether it spent.
 fn operate(models: &mut [Model], random: &mut Rng, now: Micros) -> (Job, bool) {
+    let former = models[0].rule;
     let mut job = Job::unattended(Action::Asked(Operation::Read), models[0].entry(random, now));
     let Model { rule, usage, grants, .. } = &mut models[0];
     match random.u8(..20) {
@@ -95,10 +96,14 @@ fn operate(models: &mut [Model], random: &mut Rng, now: Micros) -> (Job, bool) {
             job.action = Action::Asked(Operation::Reset);
             *usage = Usage::fresh(rule, now);
         }
-        2..6 if !grants.is_empty() => {
+        // Settling never changes the rule.
+        2..8 if !grants.is_empty() && *rule == former && usage.used(rule, now) > 0 => {
             let (receipt, permits) = grants.swap_remove(random.usize(..grants.len()));
-            (job.action, job.entries[0].permits) = (Action::Asked(Operation::Refund(receipt)), permits);
-            usage.refund(rule, now, receipt, permits);
+            let most = *random.choice(&[0, permits, Rule::MAX_COUNT]).unwrap();
+            let used = random.u64(..=most);
+            job.action = Action::Asked(Operation::Settle(receipt, used));
+            job.entries[0].permits = permits;
+            usage.settle(rule, now, receipt, permits, used);
         }
         _ => {
             job.action = Action::Asked(Operation::Spend);
@@ -111,10 +116,7 @@ fn operate(models: &mut [Model], random: &mut Rng, now: Micros) -> (Job, bool) {
                 models.iter_mut().zip(&job.entries).filter(|_| fits)
             {
                 usage.spend(rule, now, entry.permits);
-                grants.push((
-                    Receipt { at: now, remaining: Quota::of(usage, rule, now).remaining },
-                    entry.permits,
-                ));
+                grants.push((usage.receipt(rule, now), entry.permits));
             }
             return (job, fits);
         }
@@ -164,8 +166,8 @@ fn the_script_and_the_rust_arithmetic_agree() {
                 let usages = job
                     .entries
                     .iter()
-                    .zip(&reply.readings)
-                    .map(|(entry, reading)| observe(&reading.usage, &entry.rule, now));
+                    .zip(&reply.reports)
+                    .map(|(entry, report)| observe(&report.usage, &entry.rule, now));
                 (reply.spent, usages.collect::<Vec<_>>())
             });
             assert_eq!(

@@ -3,7 +3,7 @@ use tokio::sync::oneshot;
 
 use crate::{
     algorithm::Rule,
-    store::shared::{Operation, Reply},
+    store::remote::{Operation, Reply},
 };
 
 /// The version of the keys' names and values. A change to either needs a new one, and a migration.

@@ -4,7 +4,7 @@
 -- are doubles, so all stay below 2^53, and none goes through `tostring`, which keeps 14 digits.
 
 local FIXED, SLIDING, BUCKET, CONCURRENCY = 0, 1, 2, 3
-local SPEND, REFUND, RESET, RELEASE, RENEW, PROBE = 1, 2, 3, 4, 5, 6 -- and 0 only reads
+local SPEND, SETTLE, RESET, RELEASE, RENEW, PROBE = 1, 2, 3, 4, 5, 6 -- and 0 only reads
 local EXACT, LONGEST_REFILL = 2 ^ 52, 3660 * 86400 * 1000000
 
 local call, pack, take, format = redis.call, struct.pack, struct.unpack, string.format
@@ -158,6 +158,15 @@ local function refund(usage, permits, granted_at, lacked)
   end
 end
 
+local function bound_debt(usage)
+  if usage[ALGORITHM] == BUCKET then
+    local most = mul_div(LONGEST_REFILL, usage[PACE], usage[WINDOW])
+    if usage[6] >= most then
+      usage[6], usage[7] = most, 0
+    end
+  end
+end
+
 local function adapt(usage, algorithm, window, pace)
   if usage[ALGORITHM] ~= algorithm then
     local permits = used(usage)
@@ -173,12 +182,7 @@ local function adapt(usage, algorithm, window, pace)
     end
   end
   usage[WINDOW], usage[PACE] = window, pace
-  if algorithm == BUCKET then
-    local most = mul_div(LONGEST_REFILL, pace, window)
-    if usage[6] >= most then
-      usage[6], usage[7] = most, 0
-    end
-  end
+  bound_debt(usage)
   expire(usage)
   return usage
 end
@@ -210,7 +214,7 @@ local stored = call('MGET', unpack(KEYS))
 -- By key: its usage so far in this batch, and the last encoding of it if it must be written.
 local usages, changed = {}, {}
 
-local function load(index, algorithm, window, pace)
+local function load(index, algorithm, window, pace, keeps_rule)
   local key = KEYS[index]
   if algorithm == CONCURRENCY then
     return { algorithm, 1, window, pace, call('ZCOUNT', key, now + 1, '+inf') }
@@ -222,7 +226,7 @@ local function load(index, algorithm, window, pace)
   elseif not usage then
     usage = fresh(algorithm, window, pace)
   end
-  if usage[ALGORITHM] ~= algorithm or usage[WINDOW] ~= window or usage[PACE] ~= pace then
+  if not keeps_rule and (usage[ALGORITHM] ~= algorithm or usage[WINDOW] ~= window or usage[PACE] ~= pace) then
     usage = adapt(usage, algorithm, window, pace)
     changed[key] = encode(usage)
   end
@@ -242,15 +246,20 @@ while first < #KEYS do
   for entry = 1, entries do
     local algorithm, capacity, window, pace, permits
     algorithm, capacity, window, pace, permits, position = take('<Bdddd', input, position)
-    local usage = load(first + entry, algorithm, window, pace)
+    local usage = load(first + entry, algorithm, window, pace, operation == SETTLE)
     loaded[entry], costs[entry] = usage, permits
     spent = spent and used(usage) + permits <= capacity
     if algorithm == CONCURRENCY then
       leases[entry], position = take('c16', input, position)
-    elseif operation == REFUND then
-      local granted_at, remaining
-      granted_at, remaining, position = take('<dd', input, position)
-      refund(usage, permits, granted_at, max(capacity - remaining, 0))
+    elseif operation == SETTLE then
+      local granted_at, lacked, settled
+      granted_at, lacked, settled, position = take('<ddd', input, position)
+      if settled < permits then
+        refund(usage, permits - settled, granted_at, lacked)
+      elseif settled > permits then
+        spend(usage, settled - permits)
+        bound_debt(usage)
+      end
     end
   end
   replies = replies + 1
@@ -277,7 +286,7 @@ while first < #KEYS do
     end
     replies = replies + 1
     reply[replies] = encode(usage)
-    if is_timed and (spent or operation == REFUND or operation == RESET) then
+    if is_timed and (spent or operation == SETTLE or operation == RESET) then
       changed[key] = reply[replies]
     end
   end

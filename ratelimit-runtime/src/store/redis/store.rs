@@ -20,10 +20,7 @@ use super::{
 };
 use crate::{
     algorithm::micros,
-    store::{
-        Store,
-        shared::{OnOutage, Shared},
-    },
+    store::remote::{OnOutage, Remote},
 };
 
 /// Redis or Valkey, as the place where replicas share their limits. Feature `redis`.
@@ -118,7 +115,10 @@ impl RedisStore {
     }
 
     /// Starts the worker, which tells `on_change` whether Redis is available, now and later.
-    pub(crate) fn start(self, on_change: impl Fn(bool) + Send + 'static) -> Result<Store, Vec<&'static str>> {
+    pub(crate) fn start(
+        self,
+        on_change: impl Fn(bool) + Send + 'static,
+    ) -> Result<Remote, Vec<&'static str>> {
         let faults = self.faults();
         if !faults.is_empty() {
             return Err(faults);
@@ -146,7 +146,7 @@ impl RedisStore {
             suspect: "0".into(),
         };
         self.runtime.spawn(worker.run(self.connection));
-        Ok(Store { shared: Some(Arc::new(Shared::new(backend, self.on_outage))) })
+        Ok(Remote::new(backend, self.on_outage))
     }
 
     fn faults(&self) -> Vec<&'static str> {

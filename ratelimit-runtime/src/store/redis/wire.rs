@@ -3,7 +3,7 @@
 //! | Part | Fields |
 //! |---|---|
 //! | Job | action (`u8`), entries (`u16`), then each entry |
-//! | Entry | algorithm (`u8`), capacity, window, pace, permits; then a lease (16 bytes) or a refund's receipt |
+//! | Entry | algorithm (`u8`), capacity, window, pace, permits; then a lease (16 bytes) or, to settle, a receipt and the permits used |
 //! | Reply | the time; then for each job whether it spent (`u8`), and a usage for each entry |
 //! | Usage | algorithm (`u8`), length (`u16`), window, pace, and `length` numbers. Keys hold just this |
 
@@ -12,7 +12,7 @@ use crate::{
     algorithm::{
         Algorithm, Concurrency, FixedWindow, Micros, Rule, SlidingWindow, Stamp, TokenBucket, Usage,
     },
-    store::shared::{Operation, Reading, Reply},
+    store::remote::{Operation, Reply, Report},
 };
 
 pub(super) const SCRIPT: &str = include_str!("script.lua");
@@ -31,7 +31,7 @@ pub(super) fn encode(jobs: &[Job], leases: LeaseTerms) -> Vec<u8> {
         bytes.push(match job.action {
             Action::Asked(Operation::Read) => 0,
             Action::Asked(Operation::Spend) => 1,
-            Action::Asked(Operation::Refund(_)) => 2,
+            Action::Asked(Operation::Settle(..)) => 2,
             Action::Asked(Operation::Reset) => 3,
             Action::Release => 4,
             Action::Renew => 5,
@@ -50,8 +50,8 @@ pub(super) fn encode(jobs: &[Job], leases: LeaseTerms) -> Vec<u8> {
             put(&mut bytes, [capacity, window, pace, entry.permits]);
             if algorithm == Algorithm::Concurrency {
                 bytes.extend([leases.holder, entry.lease as u64].map(u64::to_le_bytes).as_flattened());
-            } else if let Action::Asked(Operation::Refund(receipt)) = job.action {
-                put(&mut bytes, [receipt.at, receipt.remaining]);
+            } else if let Action::Asked(Operation::Settle(receipt, used)) = job.action {
+                put(&mut bytes, [receipt.at, receipt.used, used]);
             }
         }
     }
@@ -70,9 +70,8 @@ pub(super) fn decode(jobs: &[Job], bytes: &[u8]) -> Option<Vec<Reply>> {
     let mut replies = Vec::with_capacity(jobs.len());
     for job in jobs {
         let spent = reader.bytes()? == [1];
-        let readings =
-            job.entries.iter().map(|entry| Some(Reading { usage: reader.usage(&entry.rule)?, lease: None }));
-        replies.push(Reply { spent, now, readings: readings.collect::<Option<_>>()? });
+        let reports = job.entries.iter().map(|_| Some(Report { usage: reader.usage()?, lease: None }));
+        replies.push(Reply { spent, now, reports: reports.collect::<Option<_>>()? });
     }
     Some(replies)
 }
@@ -100,22 +99,28 @@ impl Reader<'_> {
         Some(Stamp { at: self.number()?, count: self.number()? })
     }
 
-    /// The script has put the usage under `rule`, so only its length is news in the header.
-    fn usage(&mut self, rule: &Rule) -> Option<Usage> {
-        let [_algorithm, low, high, ..] = self.bytes::<19>()?;
-        Some(match rule.algorithm {
-            Algorithm::FixedWindow => Usage::FixedWindow(FixedWindow(self.stamp()?)),
-            Algorithm::SlidingWindow => {
+    fn usage(&mut self) -> Option<Usage> {
+        let [algorithm, low, high] = self.bytes()?;
+        let (window, pace) = (self.number()?, self.number()?);
+        Some(match algorithm {
+            0 => Usage::FixedWindow(FixedWindow(self.stamp()?)),
+            1 => {
                 let mut window = SlidingWindow::default();
                 for _ in 0..u16::from_le_bytes([low, high]) / 2 {
                     window.open(self.stamp()?);
                 }
                 Usage::SlidingWindow(window)
             }
-            Algorithm::TokenBucket => {
-                Usage::TokenBucket(TokenBucket::lacking(rule, self.number()?, self.number()?, self.number()?))
+            2 => {
+                let rule = Rule { algorithm: Algorithm::TokenBucket, capacity: 1, window, pace };
+                Usage::TokenBucket(TokenBucket::lacking(
+                    &rule,
+                    self.number()?,
+                    self.number()?,
+                    self.number()?,
+                ))
             }
-            Algorithm::Concurrency => Usage::Concurrency(Concurrency(self.number()?)),
+            _ => Usage::Concurrency(Concurrency(self.number()?)),
         })
     }
 }

@@ -24,10 +24,10 @@ use super::{
     wire::LeaseTerms,
 };
 use crate::{
-    algorithm::Receipt,
+    algorithm::Meter,
     store::{
         decision::{Lease, Lender},
-        shared::{Operation, Reply},
+        remote::{Operation, Reply},
     },
     warning,
 };
@@ -161,21 +161,21 @@ impl Worker {
     /// Hands a reply to its caller, or adds the jobs that undo a grant which nobody wants.
     fn deliver(&mut self, job: Job, mut reply: Reply, undo: &mut Vec<Job>) {
         let Job { entries, reply: Some(caller), .. } = job else { return };
-        let leased = entries
-            .iter()
-            .zip(&mut reply.readings)
-            .filter(|(entry, _)| reply.spent && !entry.rule.is_timed());
-        for (entry, reading) in leased {
+        let leased =
+            entries.iter().zip(&mut reply.reports).filter(|(entry, _)| reply.spent && !entry.rule.is_timed());
+        for (entry, report) in leased {
             if let Some(worker) = self.address.upgrade() {
                 self.leases.insert(entry.lease, entry.clone());
-                reading.lease =
+                report.lease =
                     Some(Lease { lender: Arc::new(Releaser(worker)), id: entry.lease, permits: 1 });
             }
         }
-        if let Err(Reply { spent: true, now, .. }) = caller.send(reply) {
-            let refund = Action::Asked(Operation::Refund(Receipt { at: now, remaining: 0 }));
-            let timed = entries.into_iter().filter(|entry| entry.rule.is_timed());
-            undo.extend(timed.map(|entry| Job::unattended(refund, entry)));
+        if let Err(Reply { spent: true, now, reports }) = caller.send(reply) {
+            let timed = entries.into_iter().zip(&reports).filter(|(entry, _)| entry.rule.is_timed());
+            undo.extend(timed.map(|(entry, report)| {
+                let refund = Operation::Settle(report.usage.receipt(&entry.rule, now), 0);
+                Job::unattended(Action::Asked(refund), entry)
+            }));
         }
     }
 

@@ -1,0 +1,114 @@
+use std::{
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use axum::{
+    http::Request,
+    response::{IntoResponse, Response},
+};
+use tower_service::Service;
+
+use super::{
+    context::RequestContext,
+    future::ResponseFuture,
+    pass::pass,
+    probe::{self, Found, Route},
+};
+use crate::{
+    client::Address,
+    limiter::{Lifts, Snapshot, Target},
+};
+
+/// A route behind a [`RateLimitLayer`](crate::RateLimitLayer) or a [`GroupLayer`](crate::GroupLayer).
+#[derive(Debug)]
+pub struct RateLimitService<S> {
+    pub(super) route: Arc<Route>,
+    pub(super) inner: S,
+}
+
+impl<S: Clone> Clone for RateLimitService<S> {
+    #[inline]
+    fn clone(&self) -> Self {
+        probe::announce(|| Found::Layer(self.route.clone()));
+        Self { route: self.route.clone(), inner: self.inner.clone() }
+    }
+}
+
+impl<S, B> Service<Request<B>> for RateLimitService<S>
+where
+    S: Service<Request<B>, Response: IntoResponse, Future: Send + 'static> + Clone + Send + 'static,
+    B: Send + 'static,
+{
+    type Response = Response;
+    type Error = S::Error;
+    type Future = ResponseFuture<S::Future>;
+
+    #[inline]
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    // Inlined, it would copy the inner future about.
+    #[inline(never)]
+    fn call(&mut self, mut request: Request<B>) -> Self::Future {
+        let route = &*self.route;
+        let entry = match route.target {
+            Some(Target::Global) => enter_layer(route, &mut request),
+            Some(_) => Some(enter_group(route, &mut request)),
+            None => enter_exempt_group(route, &request),
+        };
+        if let Some((config, client)) = entry
+            && let Some(checkpoint) = route.checkpoint(config, request.method(), request.extensions())
+        {
+            return pass(checkpoint, Some(route), client, request, &mut self.inner);
+        }
+        ResponseFuture::new(self.inner.call(request), None)
+    }
+}
+
+/// The config and the client that a request is checked with.
+type Arrival = (Snapshot, Option<Address>);
+
+/// Brings the limiter to the handlers. `None` if there is nothing more to do.
+#[inline]
+fn enter_layer<B>(route: &Route, request: &mut Request<B>) -> Option<Arrival> {
+    let config = route.limiter.config();
+    let has_global = config.has_global();
+    let client =
+        has_global.then(|| config.resolver.client(request.headers(), request.extensions())).flatten();
+    let context = RequestContext::of_mut(request.extensions_mut());
+    let has_work = (has_global || config.quota_headers.is_some()) && !context.has_passed(&config);
+    context.global_applied |= has_work && has_global && route.nearest.is_none();
+    let arrival = has_work.then(|| (config.clone(), client));
+    context.enter(config, client);
+    arrival
+}
+
+fn enter_group<B>(route: &Route, request: &mut Request<B>) -> Arrival {
+    RequestContext::of_mut(request.extensions_mut()).group_applied |= route.nearest.is_none();
+    let (headers, extensions, config) = (request.headers(), request.extensions(), route.limiter.config());
+    let context = RequestContext::of(extensions).inspect(|context| context.lift(Lifts::Groups));
+    if let Some(context @ RequestContext { config: Some(covering), .. }) = context
+        && covering.is_of_same_limiter(&config)
+    {
+        return (covering.clone(), context.client(headers, extensions));
+    }
+    if config.has_global() && !context.is_some_and(|context| context.has_passed(&config)) {
+        config.layer_warning.warn(format_args!(
+            "a request reached a `policy_layer` without passing the global limit. Add \
+             `.layer(limiter.layer())` to the router after every route and group"
+        ));
+    }
+    let client = config.resolver.client(headers, extensions);
+    (config, client)
+}
+
+fn enter_exempt_group<B>(route: &Route, request: &Request<B>) -> Option<Arrival> {
+    RequestContext::of(request.extensions())?.lift(match route.nearest {
+        Some(_) => Lifts::Groups,
+        None if probe::is_routed(request.extensions()) => Lifts::Everything,
+        None => Lifts::EverythingUnlessNotFound,
+    });
+    None
+}

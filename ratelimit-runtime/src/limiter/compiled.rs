@@ -1,0 +1,159 @@
+//! A limiter's policies as requests use them. `reload` replaces the whole of it at once.
+
+use std::{fmt, ops::Range, sync::Arc};
+
+use ahash::HashMap;
+use axum::http::StatusCode;
+
+use super::{partition::Partitioner, registry::Scope, waiting::WaitingRoom};
+use crate::{
+    client::{Networks, Resolver},
+    observe::{Throttle, Watch},
+    policy::{Key, Options, Planner},
+    rejection::{QuotaHeaders, Responder},
+    store::{Counter, Remote, Terms},
+    warning::FirstTime,
+};
+
+/// The most limits in one policy, or in one answer of a plan.
+pub(super) const MAX_LIMITS: usize = 8;
+
+/// What no reload changes.
+#[derive(Default)]
+pub(super) struct Setup {
+    pub scope: Scope,
+    pub on_rejected: Option<Responder>,
+    pub remote: Option<Remote>,
+    pub watch: Watch,
+    pub waiting_room: WaitingRoom,
+}
+
+pub(crate) struct Compiled {
+    pub(super) setup: Arc<Setup>,
+    pub(super) enabled: bool,
+    pub resolver: Resolver,
+    pub(super) allow: Networks,
+    pub(super) status: StatusCode,
+    pub quota_headers: Option<QuotaHeaders>,
+    pub(super) partitioner: Partitioner,
+    /// These three hold indices into the lists below.
+    pub(super) global: Option<usize>,
+    pub(super) policy_names: HashMap<Arc<str>, usize>,
+    /// With the kind of key, for the next `reload` to take the counters over.
+    pub(super) counter_names: HashMap<String, usize>,
+    pub(super) policies: Vec<CompiledPolicy>,
+    pub(super) limits: Vec<CompiledLimit>,
+    pub(super) counters: Vec<Arc<Counter>>,
+    pub layer_warning: FirstTime,
+}
+
+pub(super) struct CompiledPolicy {
+    pub name: Arc<str>,
+    pub limits: Range<usize>,
+    /// The limits that stand in for this policy on a route where it is lifted. They count the
+    /// requests that never reach the nearer declaration, by address.
+    pub shadows: Range<usize>,
+    pub plans: Vec<CompiledPlan>,
+    pub described: Vec<String>,
+    pub refusals: Throttle,
+    pub complaints: Throttle,
+    pub fallback_warning: FirstTime,
+}
+
+pub(super) struct CompiledPlan {
+    pub policy: usize,
+    pub planner: Planner,
+    pub options: Options,
+    /// One for each [`CounterRank::index`].
+    pub counters: Vec<usize>,
+}
+
+pub(super) struct CompiledLimit {
+    pub policy: usize,
+    pub counter: usize,
+    pub terms: Terms,
+    pub key: Key,
+    pub options: Options,
+    pub is_common: bool,
+    pub is_shadow: bool,
+}
+
+impl CompiledLimit {
+    pub fn new(policy: usize, counter: usize, mut terms: Terms, key: Key, options: Options) -> Self {
+        if options.report_only {
+            terms.queue.size = 0;
+        } else {
+            terms.pends = options.count_if.is_some() && terms.rule.is_timed();
+        }
+        Self { policy, counter, terms, is_common: key.is_common(), key, options, is_shadow: false }
+    }
+
+    /// Claims are taken in this order. A request waits with only its client's own permits in hand,
+    /// so it holds up nobody else, and meets its own limits before it takes a place in a common queue.
+    #[inline]
+    pub fn order(&self) -> impl Ord + use<> {
+        let Self { terms, options, is_common, .. } = self;
+        let stage = match (terms.has_queue(), terms.pends) {
+            (true, _) => 1,
+            (false, true) => 2,
+            (false, false) if *is_common => 3,
+            (false, false) => 0,
+        };
+        // Shared limits meet in the middle, where they can go in one call.
+        (options.report_only, *is_common, stage, !terms.can_wait() && options.local == *is_common)
+    }
+}
+
+/// Which of a policy's counters a limit uses. It does not depend on the limit's numbers, nor on
+/// the other limits unless they have the same kind of key.
+#[derive(Clone, Copy)]
+pub(super) struct CounterRank {
+    timed: bool,
+    rank: usize,
+}
+
+impl CounterRank {
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..MAX_LIMITS).flat_map(|rank| [false, true].map(|timed| Self { timed, rank }))
+    }
+
+    /// For a limit that follows the `earlier` ones.
+    pub fn of<'a>(terms: &Terms, key: &Key, earlier: impl Iterator<Item = &'a CompiledLimit>) -> Self {
+        let timed = terms.rule.is_timed();
+        let alike =
+            earlier.filter(|other| other.terms.rule.is_timed() == timed && other.key.kind == key.kind);
+        Self { timed, rank: alike.count() }
+    }
+
+    pub fn index(self) -> usize {
+        self.rank * 2 + usize::from(self.timed)
+    }
+}
+
+impl fmt::Display for CounterRank {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", if self.timed { 't' } else { 'c' }, self.rank)
+    }
+}
+
+impl Compiled {
+    #[inline]
+    pub fn has_global(&self) -> bool {
+        self.global.is_some()
+    }
+
+    pub fn is_of_same_limiter(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.setup, &other.setup)
+    }
+
+    #[inline]
+    pub(super) fn policy(&self, name: &str) -> Option<&CompiledPolicy> {
+        self.policies.get(*self.policy_names.get(name)?)
+    }
+
+    /// The declared name that is most like `name`.
+    pub(super) fn nearest(&self, name: &str) -> Option<String> {
+        let distance = |known: &&Arc<str>| (strsim::osa_distance(name, known), Arc::clone(known));
+        self.policy_names.keys().min_by_key(distance).map(ToString::to_string)
+    }
+}

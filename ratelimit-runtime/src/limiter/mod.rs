@@ -1,0 +1,34 @@
+//! The limiter itself: what it is built from, and how it admits a request.
+//!
+//! The [`builder`]'s spec is [`compile`]d, and each request works with a [`snapshot`] of that. At
+//! a [`checkpoint`] it draws up claims, and one loop [`admit`]s it. That ends in a [`reservation`],
+//! perhaps after [`waiting`], or else [`refuse`] works out what to tell the client. A [`handle`]
+//! does the same by hand.
+
+mod admit;
+mod audit;
+mod builder;
+mod checkpoint;
+mod compile;
+mod compiled;
+mod handle;
+mod listing;
+mod partition;
+mod rate_limiter;
+mod refuse;
+mod registry;
+mod reservation;
+mod snapshot;
+mod waiting;
+
+pub(crate) use admit::{Admission, Surroundings};
+pub use builder::Builder;
+pub(crate) use checkpoint::{Checkpoint, Stop, Target};
+pub use handle::{ManualKey, PolicyHandle};
+pub use listing::{PolicyInfo, PolicyTable};
+pub(crate) use partition::Subject;
+pub use rate_limiter::RateLimiter;
+pub use registry::{Declaration, Listed, NameList, Use};
+pub use reservation::Reservation;
+pub(crate) use reservation::{Lifts, SharedReservation};
+pub(crate) use snapshot::Snapshot;

@@ -1,0 +1,40 @@
+use std::collections::BTreeMap;
+
+use axum::http::StatusCode;
+
+use super::Policy;
+use crate::{
+    client::{Cidr, Forwarding},
+    rejection::QuotaHeaders,
+};
+
+/// The name that the global limit goes by.
+pub(crate) const GLOBAL: &str = "global";
+
+/// All that a builder declares and a config can change.
+#[derive(Clone)]
+pub(crate) struct Spec {
+    pub enabled: bool,
+    pub forwarding: Option<Forwarding>,
+    pub allow: Vec<Cidr>,
+    pub ipv6_prefix: u8,
+    pub status: StatusCode,
+    pub quota_headers: Option<QuotaHeaders>,
+    pub global: Option<Policy>,
+    pub policies: BTreeMap<String, Policy>,
+}
+
+impl Default for Spec {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            forwarding: None,
+            allow: Vec::new(),
+            ipv6_prefix: 56,
+            status: StatusCode::TOO_MANY_REQUESTS,
+            quota_headers: None,
+            global: None,
+            policies: BTreeMap::new(),
+        }
+    }
+}

@@ -1,0 +1,37 @@
+use super::{
+    decision::{Mode, Reason, Refusal},
+    queue::QueueRule,
+};
+use crate::algorithm::Rule;
+
+/// A limit as a store enforces it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Terms {
+    pub rule: Rule,
+    pub queue: QueueRule,
+    /// Whether permits are pending until they are settled. Never with concurrency.
+    pub pends: bool,
+    pub max_keys: usize,
+}
+
+impl Terms {
+    #[inline]
+    pub fn has_queue(&self) -> bool {
+        self.queue.size > 0
+    }
+
+    #[inline]
+    pub fn can_wait(&self) -> bool {
+        self.has_queue() || self.pends
+    }
+
+    /// Whether a request should try the queue rather than take this refusal.
+    pub fn waits_out(&self, refusal: &Refusal) -> bool {
+        refusal.reason == Reason::LimitReached && (self.has_queue() || self.pends && refusal.is_provisional)
+    }
+
+    #[inline]
+    pub(super) fn mode(&self) -> Mode {
+        if self.pends { Mode::Reserve } else { Mode::Spend }
+    }
+}
