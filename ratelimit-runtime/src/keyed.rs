@@ -1,10 +1,10 @@
 use std::{borrow::Borrow, fmt, hash::Hash, sync::Arc};
 
 use crate::{
-    algorithm::Quota,
+    algorithm::{Quota, Receipt},
     error::{BuildError, Problem},
     policy::Limit,
-    store::{Clock, Grant, Lease, Mode, Refusal, Table, TableSettings, Terms},
+    store::{Clock, Lease, Mode, Refusal, Table, TableSettings, Terms},
 };
 
 /// One [`Limit`] applied to each key, in memory, for use outside HTTP.
@@ -141,8 +141,8 @@ impl<K: Hash + Eq + Send + 'static> KeyedLimiter<K> {
 }
 
 #[inline]
-fn permit(grant: Grant) -> Permit {
-    Permit { _lease: grant.lease }
+fn permit((_, lease): (Receipt, Option<Lease>)) -> Permit {
+    Permit { _lease: lease }
 }
 
 impl<K> Clone for KeyedLimiter<K> {

@@ -3,6 +3,7 @@
 use std::ops::DerefMut;
 
 #[cfg(not(shuttle))]
+#[derive(Default)]
 pub(crate) struct Lock<T>(spin::mutex::SpinMutex<T>);
 
 #[cfg(not(shuttle))]
@@ -37,6 +38,7 @@ impl<T> Lock<T> {
 
 /// Lets shuttle choose the order in which threads take the lock.
 #[cfg(shuttle)]
+#[derive(Default)]
 pub(crate) struct Lock<T>(shuttle::sync::Mutex<T>);
 
 #[cfg(shuttle)]

@@ -17,7 +17,7 @@ pub struct Quota {
 }
 
 impl Quota {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of(usage: &impl Meter, rule: &Rule, now: Micros) -> Self {
         let remaining = rule.capacity.saturating_sub(usage.used(rule, now));
         let more_in = usage.wait(rule, now, remaining + 1).map(Duration::from_micros);

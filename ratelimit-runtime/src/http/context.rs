@@ -1,29 +1,28 @@
 //! What checkpoints leave in a request for those further in. Each extension costs an allocation,
 //! so there is one.
 
-use std::{mem, sync::Arc};
+use std::{mem, ptr};
 
 use axum::http::{Extensions, HeaderMap};
 
 use super::future::Settlement;
 use crate::{
     client::Address,
-    limiter::{Lifts, Reservation, SharedReservation, Snapshot},
-    lock::Lock,
+    limiter::{Checkpoint, Claims, Lifts, Reservation, Reservations, Snapshot, Target},
 };
 
+#[derive(Clone, Default)]
 pub(super) struct RequestContext {
     /// Of the innermost limiter, in which a handler's names resolve.
     pub config: Option<Snapshot>,
     outer_configs: Vec<Snapshot>,
     /// As that limiter sees it, if its layer had to find out.
     client: Option<Address>,
-    /// It moves to `shared`, at the price of an allocation, when a response or a wait needs it.
-    reservation: Reservation,
-    shared: Option<SharedReservation>,
-    /// A layer applied its global limit without knowing of any nearer declaration.
+    /// What was taken under `config` stays here, until a response or a wait needs it in `shared`.
+    claims: Claims,
+    shared: Option<Reservations>,
+    /// A global limit or a group's policy was enforced, so no nearer declaration was seen.
     pub global_applied: bool,
-    /// A group applied its policy without knowing of any nearer declaration.
     pub group_applied: bool,
     has_quota_writer: bool,
 }
@@ -36,16 +35,7 @@ impl RequestContext {
 
     #[inline]
     pub fn of_mut(extensions: &mut Extensions) -> &mut Self {
-        extensions.get_or_insert_with(|| Self {
-            config: None,
-            outer_configs: Vec::new(),
-            client: None,
-            reservation: Reservation::empty(),
-            shared: None,
-            global_applied: false,
-            group_applied: false,
-            has_quota_writer: false,
-        })
+        extensions.get_or_insert_default()
     }
 
     #[inline]
@@ -56,6 +46,9 @@ impl RequestContext {
     /// Notes a limiter's layer.
     #[inline]
     pub fn enter(&mut self, config: Snapshot, client: Option<Address>) {
+        if !self.claims.is_empty() {
+            self.share();
+        }
         self.client = client;
         if let Some(former) = self.config.replace(config) {
             self.outer_configs.push(former);
@@ -71,38 +64,52 @@ impl RequestContext {
     #[inline]
     pub fn lift(&self, lifts: Lifts) {
         if let Some(shared) = &self.shared {
-            shared.lock().lift(lifts);
+            shared.lock().iter_mut().for_each(|reservation| reservation.lift(lifts));
         }
     }
 
-    /// Adds what a checkpoint took, and returns what that leaves for it to do on the way back.
+    /// Notes what a checkpoint took, and returns what that leaves for it to do on the way back.
     ///
-    /// The outermost checkpoint that `has_quota_headers` writes them for all, as late as can be.
-    #[inline]
-    pub fn record(&mut self, taken: Reservation, has_quota_headers: bool) -> Option<Settlement> {
-        let writes_quota = has_quota_headers && !mem::replace(&mut self.has_quota_writer, true);
-        let awaits_response = writes_quota || taken.awaits_response();
-        let claims = match &self.shared {
-            Some(shared) => shared.lock().append(taken),
-            None => self.reservation.append(taken),
-        };
-        awaits_response.then(|| Settlement::new(self.share(), claims, writes_quota))
-    }
-
-    pub fn share(&mut self) -> SharedReservation {
-        let own = || Arc::new(Lock::new(mem::replace(&mut self.reservation, Reservation::empty())));
-        self.shared.get_or_insert_with(own).clone()
-    }
-}
-
-impl Clone for RequestContext {
-    fn clone(&self) -> Self {
-        Self {
-            config: self.config.clone(),
-            outer_configs: self.outer_configs.clone(),
-            reservation: self.reservation.copy(),
-            shared: self.shared.clone(),
-            ..*self
+    /// The outermost checkpoint with quota headers writes them for all, as late as can be.
+    #[inline(always)]
+    pub fn record(
+        &mut self,
+        checkpoint: Checkpoint<'_>,
+        client: Option<Address>,
+        claims: Claims,
+    ) -> Option<Settlement> {
+        let (awaits_response, config) = (checkpoint.awaits_response(&claims), checkpoint.config);
+        let writes_quota = config.quota_headers.is_some() && !mem::replace(&mut self.has_quota_writer, true);
+        let is_layer = matches!(*checkpoint.target, Target::Global);
+        if checkpoint.lifted.is_none() {
+            self.global_applied |= is_layer && config.has_global();
+            self.group_applied |= matches!(*checkpoint.target, Target::Named(_));
         }
+        if !awaits_response && !writes_quota && self.shared.is_none() {
+            if is_layer && self.config.is_none() {
+                (self.config, self.client, self.claims) = (Some(config), client, claims);
+                return None;
+            } else if self.config.as_ref().is_some_and(|own| ptr::eq(&raw const **own, &raw const *config)) {
+                self.claims.extend(claims);
+                return None;
+            }
+        }
+        if is_layer {
+            self.enter(config.clone(), client);
+        }
+        let shared = self.share();
+        let mut reservations = shared.lock();
+        let index = reservations.len();
+        reservations.push(Reservation::new(config, claims));
+        (awaits_response || writes_quota).then(|| Settlement::new(shared.clone(), index, writes_quota))
+    }
+
+    #[inline]
+    pub fn share(&mut self) -> &Reservations {
+        let shared = self.shared.get_or_insert_default();
+        if let Some(config) = self.config.as_ref().filter(|_| !self.claims.is_empty()) {
+            shared.lock().push(Reservation::new(config.clone(), mem::take(&mut self.claims)));
+        }
+        shared
     }
 }

@@ -1,8 +1,7 @@
 //! The way back: a checkpoint settles what it took by the response.
 
 use std::{
-    fmt, mem,
-    ops::Range,
+    fmt,
     pin::Pin,
     task::{Context, Poll, ready},
 };
@@ -11,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use pin_project_lite::pin_project;
 
 use super::{body::hold_until_end, quota_headers};
-use crate::limiter::SharedReservation;
+use crate::limiter::{Reservation, Reservations};
 
 /// What a service or a handler ends with.
 pub trait InnerOutput {
@@ -115,35 +114,36 @@ impl<F: Future<Output: InnerOutput>> fmt::Debug for ResponseFuture<F> {
     }
 }
 
-/// One checkpoint's part of a request's reservation. If dropped, it concludes with no response.
+/// One checkpoint's reservation, among a request's. If dropped, it concludes with no response.
 pub(super) struct Settlement {
-    reservation: SharedReservation,
-    claims: Range<usize>,
+    reservations: Reservations,
+    /// `None` once it has concluded.
+    index: Option<usize>,
     writes_quota: bool,
 }
 
 impl Settlement {
-    pub fn new(reservation: SharedReservation, claims: Range<usize>, writes_quota: bool) -> Self {
-        Self { reservation, claims, writes_quota }
+    pub fn new(reservations: Reservations, index: usize, writes_quota: bool) -> Self {
+        Self { reservations, index: Some(index), writes_quota }
     }
 
     fn finish(mut self, response: &mut Response) {
-        let mut reservation = self.reservation.lock();
-        let permits = reservation.conclude(mem::take(&mut self.claims), Some(response));
+        let mut reservations = self.reservations.lock();
+        let permits = self.index.take().map(|index| reservations[index].conclude(Some(response)));
         if self.writes_quota
             && quota_headers::suit(response)
-            && let Some((format, policy, quota)) = reservation.tightest()
+            && let Some((format, policy, quota)) = Reservation::tightest(&reservations)
         {
             quota_headers::write(response.headers_mut(), format, policy, &quota);
         }
-        hold_until_end(response.body_mut(), permits);
+        hold_until_end(response.body_mut(), permits.unwrap_or_default());
     }
 }
 
 impl Drop for Settlement {
     fn drop(&mut self) {
-        if !self.claims.is_empty() {
-            self.reservation.lock().conclude(self.claims.clone(), None);
+        if let Some(index) = self.index {
+            self.reservations.lock()[index].conclude(None);
         }
     }
 }

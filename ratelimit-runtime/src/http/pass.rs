@@ -10,13 +10,13 @@ use tower_service::Service;
 
 use super::{
     context::RequestContext,
-    future::{InnerOutput, ResponseFuture},
+    future::{InnerOutput, ResponseFuture, Settlement},
     probe::Route,
     response::respond,
 };
 use crate::{
     client::Address,
-    limiter::{Admission, Checkpoint, Reservation, Stop, Subject, Surroundings},
+    limiter::{Admission, Checkpoint, Claims, Stop, Subject, Surroundings, Target},
 };
 
 /// What lies behind a checkpoint.
@@ -48,7 +48,7 @@ where
 }
 
 /// `route` is the checkpoint's own, unless that is a handler.
-#[inline]
+#[inline(always)]
 pub(super) fn pass<B: Send + 'static, N: Next<B>>(
     checkpoint: Checkpoint<'_>,
     route: Option<&Route>,
@@ -57,42 +57,67 @@ pub(super) fn pass<B: Send + 'static, N: Next<B>>(
     next: N,
 ) -> ResponseFuture<N::Future> {
     let (mut head, body) = request.into_parts();
-    let mut taken = Reservation::empty();
-    if let Err(stop) = checkpoint.admit(&mut Subject::new(&mut head, client), &mut taken) {
-        return go_on(checkpoint, route, client, (head, body), next, (taken, stop));
+    match admit(checkpoint, route, client, &mut head) {
+        // With nothing to drop should the call panic, its future is built in place.
+        Ok(None) => ResponseFuture::new(next.call(Request::from_parts(head, body)), None),
+        Ok(settlement) => ResponseFuture::new(next.call(Request::from_parts(head, body)), settlement),
+        Err(unfinished) => go_on(unfinished, client, Request::from_parts(head, body), next),
     }
-    let has_quota_headers = checkpoint.config.quota_headers.is_some();
-    // Past a handler, only the response can need a record.
-    let is_needed = route.is_some() || has_quota_headers || taken.awaits_response();
-    let settlement =
-        is_needed.then(|| RequestContext::of_mut(&mut head.extensions).record(taken, has_quota_headers));
-    ResponseFuture::new(next.call(Request::from_parts(head, body)), settlement.flatten())
 }
 
-#[cold]
-fn go_on<B: Send + 'static, N: Next<B>>(
+#[inline(never)]
+fn admit(
     checkpoint: Checkpoint<'_>,
     route: Option<&Route>,
     client: Option<Address>,
-    (mut head, body): (Parts, B),
+    head: &mut Parts,
+) -> Result<Option<Settlement>, Box<(Admission, Stop)>> {
+    let mut claims = Claims::new();
+    if let Err(stop) = checkpoint.admit(&mut Subject::new(head, client), &mut claims) {
+        return Err(Box::new((
+            Admission::new(&checkpoint, claims, surroundings(&checkpoint, route, head)),
+            stop,
+        )));
+    }
+    // Past a handler, only the response can need a record.
+    if route.is_none() && checkpoint.config.quota_headers.is_none() && !checkpoint.awaits_response(&claims) {
+        return Ok(None);
+    }
+    Ok(RequestContext::of_mut(&mut head.extensions).record(checkpoint, client, claims))
+}
+
+#[cold]
+#[inline(never)]
+fn go_on<B: Send + 'static, N: Next<B>>(
+    unfinished: Box<(Admission, Stop)>,
+    client: Option<Address>,
+    request: Request<B>,
     next: N,
-    (taken, stop): (Reservation, Stop),
 ) -> ResponseFuture<N::Future> {
-    let context = RequestContext::of_mut(&mut head.extensions);
-    let (behind, innermost) = (Some(context.share()), context.config.clone());
-    let ahead = route.map(|route| route.checkpoints_ahead(innermost, &head)).unwrap_or_default();
-    let has_quota_headers = checkpoint.config.quota_headers.is_some();
-    let admission = Admission::new(checkpoint, taken, Surroundings { behind, ahead });
-    let next = next.detach();
+    let (next, (mut head, body)) = (next.detach(), request.into_parts());
     ResponseFuture::boxed(async move {
+        let (mut admission, stop) = *unfinished;
         let outcome = admission.finish(stop, &mut Subject::new(&mut head, client)).await;
         match outcome {
-            Ok(taken) => {
-                let settlement =
-                    RequestContext::of_mut(&mut head.extensions).record(taken, has_quota_headers);
+            Ok(claims) => {
+                let context = RequestContext::of_mut(&mut head.extensions);
+                let settlement = context.record(admission.checkpoint.detached(), client, claims);
                 ResponseFuture::new(next(Request::from_parts(head, body)), settlement).await
             }
             Err(rejection) => <N::Future as Future>::Output::answer(respond(rejection, head).await),
         }
     })
+}
+
+#[cold]
+fn surroundings(checkpoint: &Checkpoint<'_>, route: Option<&Route>, head: &mut Parts) -> Surroundings {
+    let context = head.extensions.get_mut::<RequestContext>();
+    let (behind, innermost) =
+        context.map(|context| (context.share().clone(), context.config.clone())).unzip();
+    let is_layer = matches!(*checkpoint.target, Target::Global);
+    let innermost = if is_layer { Some(checkpoint.config.clone()) } else { innermost.flatten() };
+    Surroundings {
+        behind,
+        ahead: route.map(|route| route.checkpoints_ahead(innermost, head)).unwrap_or_default(),
+    }
 }

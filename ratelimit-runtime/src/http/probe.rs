@@ -120,7 +120,9 @@ impl Route {
                 innermost = Some(config.clone());
             }
             checkpoints.extend(
-                route.checkpoint(config, &request.method, &request.extensions).map(Checkpoint::into_owned),
+                route
+                    .checkpoint(config, &request.method, &request.extensions)
+                    .map(|checkpoint| checkpoint.detached()),
             );
             next = &route.ahead;
         }

@@ -55,7 +55,7 @@ where
         let route = &*self.route;
         let entry = match route.target {
             Some(Target::Global) => enter_layer(route, &mut request),
-            Some(_) => Some(enter_group(route, &mut request)),
+            Some(_) => Some(enter_group(route, &request)),
             None => enter_exempt_group(route, &request),
         };
         if let Some((config, client)) = entry
@@ -70,23 +70,21 @@ where
 /// The config and the client that a request is checked with.
 type Arrival = (Snapshot, Option<Address>);
 
-/// Brings the limiter to the handlers. `None` if there is nothing more to do.
+/// `None` if there is nothing more to do than bring the limiter to the handlers.
 #[inline]
 fn enter_layer<B>(route: &Route, request: &mut Request<B>) -> Option<Arrival> {
     let config = route.limiter.config();
-    let has_global = config.has_global();
-    let client =
-        has_global.then(|| config.resolver.client(request.headers(), request.extensions())).flatten();
-    let context = RequestContext::of_mut(request.extensions_mut());
-    let has_work = (has_global || config.quota_headers.is_some()) && !context.has_passed(&config);
-    context.global_applied |= has_work && has_global && route.nearest.is_none();
-    let arrival = has_work.then(|| (config.clone(), client));
-    context.enter(config, client);
-    arrival
+    let is_repeat =
+        RequestContext::of(request.extensions()).is_some_and(|context| context.has_passed(&config));
+    if is_repeat || !config.has_global() && config.quota_headers.is_none() {
+        RequestContext::of_mut(request.extensions_mut()).enter(config, None);
+        return None;
+    }
+    let client = config.has_global().then(|| config.resolver.client(request.headers(), request.extensions()));
+    Some((config, client.flatten()))
 }
 
-fn enter_group<B>(route: &Route, request: &mut Request<B>) -> Arrival {
-    RequestContext::of_mut(request.extensions_mut()).group_applied |= route.nearest.is_none();
+fn enter_group<B>(route: &Route, request: &Request<B>) -> Arrival {
     let (headers, extensions, config) = (request.headers(), request.extensions(), route.limiter.config());
     let context = RequestContext::of(extensions).inspect(|context| context.lift(Lifts::Groups));
     if let Some(context @ RequestContext { config: Some(covering), .. }) = context

@@ -2,21 +2,22 @@
 
 use std::{borrow::Cow, fmt, ops::Range, sync::Arc};
 
-use axum::extract::MatchedPath;
+use axum::{extract::MatchedPath, http::request::Parts};
 use smallvec::SmallVec;
 
 use super::{
+    claim::{Claim, Claims, Origin},
     compiled::{CompiledLimit, CompiledPlan, CompiledPolicy, CounterRank, MAX_LIMITS},
     partition::{Located, Subject},
     registry::Declaration,
-    reservation::{Claims, LimitRef},
+    reservation::Reservation,
     snapshot::Snapshot,
 };
 use crate::{
     observe::{Event, Outcome, complain},
-    policy::{Key, Part, PartKind, Planner, Policy, Source},
+    policy::{GLOBAL, Key, Part, PartKind, Planner, Policy, Source},
     rejection::Rejection,
-    store::{Claim, Reason, Refusal},
+    store::{Reason, Refusal},
 };
 
 /// The layer, a group, a handler or a handle, under one config.
@@ -47,23 +48,36 @@ pub(crate) enum Stop {
 }
 
 impl Checkpoint<'_> {
-    pub fn into_owned(self) -> Checkpoint<'static> {
-        Checkpoint { config: self.config, target: Cow::Owned(self.target.into_owned()), lifted: self.lifted }
+    pub fn detached(&self) -> Checkpoint<'static> {
+        let target = Cow::Owned(Target::clone(&self.target));
+        Checkpoint { config: self.config.clone(), target, lifted: self.lifted }
+    }
+
+    /// Whether the response, or its end, has any bearing on what was taken.
+    #[inline]
+    pub fn awaits_response(&self, claims: &[Claim]) -> bool {
+        claims.iter().any(|claim| claim.is_leased() || claim.limit(&self.config).options.count_if.is_some())
     }
 
     /// Each policy with the request's cost to it, or the name that this config lacks.
     #[inline]
     pub(super) fn policies(&self) -> impl Iterator<Item = Result<(&CompiledPolicy, u64), &str>> {
-        let (config, target) = (&*self.config, &*self.target);
-        (0..).map_while(move |index| {
-            let (name, cost) = match target {
-                Target::Global if index == 0 => return Some(Ok((config.policies.get(config.global?)?, 1))),
-                Target::Named(name) if index == 0 => (&**name, 1),
-                Target::Handler(declaration) => declaration.uses.get(index).map(|it| (it.policy, it.cost))?,
-                _ => return None,
-            };
-            Some(config.policy(name).map(|policy| (policy, cost)).ok_or(name))
-        })
+        let count = match &*self.target {
+            Target::Global => usize::from(self.config.has_global()),
+            Target::Named(_) => 1,
+            Target::Handler(declaration) => declaration.uses.len(),
+        };
+        (0..count).map(|index| self.policy(index))
+    }
+
+    #[inline(always)]
+    fn policy(&self, index: usize) -> Result<(&CompiledPolicy, u64), &str> {
+        let (name, cost) = match &*self.target {
+            Target::Global => return Ok((&self.config.policies[self.config.global.ok_or(GLOBAL)?], 1)),
+            Target::Named(name) => (&**name, 1),
+            Target::Handler(declaration) => (declaration.uses[index].policy, declaration.uses[index].cost),
+        };
+        Ok((self.config.policy(name).ok_or(name)?, cost))
     }
 
     #[inline]
@@ -77,13 +91,13 @@ impl Checkpoint<'_> {
     }
 
     /// Adds a claim on each limit, other than those of asynchronous plans.
-    #[inline]
+    #[inline(always)]
     pub(super) fn claim(&self, subject: &mut Subject<'_>, claims: &mut Claims) -> Result<(), Stop> {
         let mut outcome = Ok(());
         for policy in self.policies() {
             let (policy, cost) = policy.map_err(|name| self.unknown(name))?;
             for index in self.declared_limits(policy) {
-                self.add(LimitRef::declared(&self.config, index), cost, subject, claims)?;
+                self.add(Origin::Declared(index), cost, subject, claims)?;
             }
             for plan in policy.plans.iter().filter(|_| self.lifted.is_none()) {
                 match (&plan.planner, subject.request.as_deref()) {
@@ -117,17 +131,21 @@ impl Checkpoint<'_> {
 
     /// The claims that can be known before the request gets here. Middleware has yet to run, so no
     /// closure of the user's may be called.
-    pub(super) fn foresee(&self, subject: &mut Subject<'_>, claims: &mut Claims) {
+    pub(super) fn foresee(&self, request: &mut Parts) -> Reservation {
+        let client = self.config.resolver.client(&request.headers, &request.extensions);
+        let (subject, mut claims) = (&mut Subject::new(request, client), Claims::new());
         for (policy, cost) in self.policies().flatten() {
             for index in self.declared_limits(policy) {
-                let limit = LimitRef::declared(&self.config, index);
+                let limit = &self.config.limits[index];
                 if !(self.exempts(subject) || limit.key.may_come_later())
-                    && let Some(located) = self.locate(&limit, subject)
+                    && let Some(located) = self.locate(limit, subject)
                 {
-                    claims.push(Claim::new(limit, located.partition, cost));
+                    let origin = Origin::Declared(index);
+                    claims.push(Claim { origin, key: located.partition, permits: cost, grant: None });
                 }
             }
         }
+        Reservation::new(self.config.clone(), claims)
     }
 
     #[inline(never)]
@@ -154,15 +172,16 @@ impl Checkpoint<'_> {
             let terms = limit.terms().map_err(|errors| fault(&errors[0]))?;
             key.fault().map_or(Ok(()), |error| Err(fault(&error)))?;
             options.inherit(&plan.options);
-            let rank = CounterRank::of(&terms, &key, claims[first..].iter().map(|claim| &*claim.limit));
+            let rank =
+                CounterRank::of(&terms, &key, claims[first..].iter().map(|claim| claim.limit(&self.config)));
             let limit = CompiledLimit::new(plan.policy, plan.counters[rank.index()], terms, key, options);
             self.config.counters[limit.counter].settings.cap(terms.max_keys);
-            self.add(LimitRef::chosen(&self.config, limit), cost, subject, claims)?;
+            self.add(Origin::Chosen(Arc::new(limit)), cost, subject, claims)?;
         }
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn locate(&self, limit: &CompiledLimit, subject: &mut Subject<'_>) -> Option<Located> {
         let partitioner = &self.config.partitioner;
         match self.lifted {
@@ -173,32 +192,33 @@ impl Checkpoint<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(
         &self,
-        limit: LimitRef,
+        origin: Origin,
         cost: u64,
         subject: &mut Subject<'_>,
         claims: &mut Claims,
     ) -> Result<(), Stop> {
-        let Some(Located { partition, fell_back }) = self.locate(&limit, subject) else {
-            return self.lacks_address(&limit, subject);
+        let limit = origin.limit(&self.config);
+        let Some(Located { partition: key, fell_back }) = self.locate(limit, subject) else {
+            return self.lacks_address(limit, subject);
         };
         if fell_back && subject.request.is_some() {
-            self.note_fallback(&limit, subject);
+            self.note_fallback(limit, subject);
         }
         let permits = match (&limit.options.cost, subject.request.as_deref()) {
             _ if !limit.terms.rule.is_timed() => 1,
             (Some(computed), Some(request)) => computed(request).max(1).saturating_mul(cost),
             _ => subject.cost.saturating_mul(cost),
         };
-        claims.push(Claim::new(limit, partition, permits.max(1)));
+        claims.push(Claim { origin, key, permits: permits.max(1), grant: None });
         Ok(())
     }
 
     #[cold]
-    fn note_fallback(&self, limit: &LimitRef, subject: &Subject<'_>) {
-        let policy = limit.policy();
+    fn note_fallback(&self, limit: &CompiledLimit, subject: &Subject<'_>) {
+        let policy = &self.config.policies[limit.policy];
         self.config.setup.watch.tell(Event::KeyFallback { policy: &policy.name });
         if policy.fallback_warning.is_to_come()
             && let Some(advice) = advice_on_lacking(&limit.key, &self.target, subject)
@@ -211,13 +231,14 @@ impl Checkpoint<'_> {
     }
 
     #[cold]
-    fn lacks_address(&self, limit: &LimitRef, subject: &Subject<'_>) -> Result<(), Stop> {
+    fn lacks_address(&self, limit: &CompiledLimit, subject: &Subject<'_>) -> Result<(), Stop> {
+        let policy = &self.config.policies[limit.policy];
         let fault = if subject.request.is_some() { NO_ADDRESS } else { NO_MANUAL_ADDRESS };
         if limit.options.report_only {
-            complain_of(limit.policy(), &fault);
+            complain_of(policy, &fault);
             return Ok(());
         }
-        Err(self.misconfigured(limit.policy(), &fault))
+        Err(self.misconfigured(policy, &fault))
     }
 
     #[cold]

@@ -159,7 +159,7 @@ impl Compiler<'_> {
 
     fn add_in_order(&mut self, mut limits: Vec<CompiledLimit>) -> Range<usize> {
         let start = self.config.limits.len();
-        limits.sort_by_key(CompiledLimit::order);
+        limits.sort_by_key(|limit| limit.order(&self.config));
         self.config.limits.extend(limits);
         start..self.config.limits.len()
     }

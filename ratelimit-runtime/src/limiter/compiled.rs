@@ -3,9 +3,9 @@
 use std::{fmt, ops::Range, sync::Arc};
 
 use ahash::HashMap;
-use axum::http::StatusCode;
+use axum::{http::StatusCode, response::Response};
 
-use super::{partition::Partitioner, registry::Scope, waiting::WaitingRoom};
+use super::{partition::Partitioner, registry::Scope, waiting_room::WaitingRoom};
 use crate::{
     client::{Networks, Resolver},
     observe::{Throttle, Watch},
@@ -88,10 +88,14 @@ impl CompiledLimit {
         Self { policy, counter, terms, is_common: key.is_common(), key, options, is_shadow: false }
     }
 
+    pub fn counts(&self, response: &Response) -> bool {
+        self.options.count_if.as_ref().is_none_or(|counts| counts(response))
+    }
+
     /// Claims are taken in this order. A request waits with only its client's own permits in hand,
     /// so it holds up nobody else, and meets its own limits before it takes a place in a common queue.
     #[inline]
-    pub fn order(&self) -> impl Ord + use<> {
+    pub fn order<'a>(&self, config: &'a Compiled) -> impl Ord + use<'a> {
         let Self { terms, options, is_common, .. } = self;
         let stage = match (terms.has_queue(), terms.pends) {
             (true, _) => 1,
@@ -100,7 +104,10 @@ impl CompiledLimit {
             (false, false) => 0,
         };
         // Shared limits meet in the middle, where they can go in one call.
-        (options.report_only, *is_common, stage, !terms.can_wait() && options.local == *is_common)
+        let is_later = !terms.can_wait() && options.local == *is_common;
+        // Requests that waited for two limits in opposite orders would wait for each other.
+        let name = terms.can_wait().then(|| &*config.counters[self.counter].name);
+        (options.report_only, *is_common, stage, is_later, name)
     }
 }
 

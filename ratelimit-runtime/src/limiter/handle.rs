@@ -5,9 +5,10 @@ use std::{borrow::Cow, fmt, net::IpAddr, sync::Arc};
 use super::{
     admit::{Admission, Surroundings},
     checkpoint::{Checkpoint, Stop, Target},
+    claim::Claims,
     partition::Subject,
     rate_limiter::RateLimiter,
-    reservation::{Claims, Reservation},
+    reservation::Reservation,
 };
 use crate::{
     algorithm::Quota,
@@ -74,15 +75,13 @@ impl PolicyHandle {
         key: impl Into<ManualKey<'_>>,
         cost: u64,
     ) -> Result<Reservation, Rejection> {
-        let (checkpoint, mut reservation) = (self.checkpoint(), Reservation::empty());
+        let (checkpoint, mut claims) = (self.checkpoint(), Claims::new());
         let subject = &mut key.into().subject(cost);
-        match checkpoint.admit(subject, &mut reservation) {
-            Ok(()) => Ok(reservation),
-            Err(stop) => {
-                let admission = Admission::new(checkpoint, reservation, Surroundings::default());
-                Box::pin(admission.finish(stop, subject)).await
-            }
+        if let Err(stop) = checkpoint.admit(subject, &mut claims) {
+            let mut admission = Admission::new(&checkpoint, claims, Surroundings::default());
+            claims = Box::pin(admission.finish(stop, subject)).await?;
         }
+        Ok(Reservation::new(checkpoint.config, claims))
     }
 
     /// Where a key stands with the tightest limit, if there is any. Nothing is spent.
@@ -91,8 +90,9 @@ impl PolicyHandle {
     /// If Redis is out of reach and the store is set to refuse meanwhile.
     pub async fn peek(&self, key: impl Into<ManualKey<'_>>) -> Result<Option<Quota>, Rejection> {
         let mut quotas = Vec::new();
-        for claim in self.claims(key.into())?.iter().filter(|claim| !claim.limit.options.report_only) {
-            let outlook = claim.outlook(Freshness::Current).await;
+        let Reservation { config, claims, .. } = self.claims(key.into())?;
+        for claim in claims.iter().filter(|claim| !claim.limit(&config).options.report_only) {
+            let outlook = claim.demand(&config).outlook(false, Freshness::Current).await;
             quotas.push(outlook.map_err(|refusal| self.unavailable(refusal))?.quota);
         }
         Ok(quotas.into_iter().min_by_key(Quota::slack))
@@ -103,9 +103,11 @@ impl PolicyHandle {
     /// # Errors
     /// If Redis is out of reach.
     pub async fn reset(&self, key: impl Into<ManualKey<'_>>) -> Result<(), Rejection> {
-        let (claims, mut result) = (self.claims(key.into())?, Ok(()));
-        for claim in claims.iter().filter(|claim| !matches!(claim.limit.key.source, Source::Everyone)) {
-            result = result.and(claim.reset().await);
+        let (Reservation { config, claims, .. }, mut result) = (self.claims(key.into())?, Ok(()));
+        for claim in
+            claims.iter().filter(|claim| !matches!(claim.limit(&config).key.source, Source::Everyone))
+        {
+            result = result.and(claim.demand(&config).reset().await);
         }
         result.map_err(|refusal| self.unavailable(refusal))
     }
@@ -114,11 +116,11 @@ impl PolicyHandle {
         Checkpoint { config: self.limiter.config(), target: Cow::Borrowed(&self.target), lifted: None }
     }
 
-    fn claims(&self, key: ManualKey<'_>) -> Result<Claims, Rejection> {
-        let mut claims = Claims::new();
-        match self.checkpoint().claim(&mut key.subject(1), &mut claims) {
+    fn claims(&self, key: ManualKey<'_>) -> Result<Reservation, Rejection> {
+        let (checkpoint, mut claims) = (self.checkpoint(), Claims::new());
+        match checkpoint.claim(&mut key.subject(1), &mut claims) {
             Err(Stop::Misconfigured(rejection)) => Err(*rejection),
-            _ => Ok(claims),
+            _ => Ok(Reservation::new(checkpoint.config, claims)),
         }
     }
 

@@ -3,7 +3,6 @@
 //! Counters in Redis are named by these bytes, so they may change only with the format's version.
 
 use std::{
-    fmt,
     pin::pin,
     task::{Context, Poll, Waker},
 };
@@ -13,9 +12,8 @@ use axum::{
     extract::{FromRequestParts, MatchedPath, RawPathParams},
     http::request::Parts,
 };
-use siphasher::sip128::SipHasher13;
-use smallvec::SmallVec;
 
+use super::digest::{Digest, Tag};
 use crate::{
     client::Address,
     policy::{Key, Source},
@@ -49,15 +47,6 @@ pub(super) struct Located {
     pub fell_back: bool,
 }
 
-#[derive(Clone, Copy)]
-enum Digest {
-    /// Keyed with a secret of this limiter's, so that no client can aim at another's counter.
-    Private(SipHasher13),
-    /// The same in every process.
-    #[cfg(feature = "redis")]
-    Shared,
-}
-
 #[derive(Clone)]
 pub(super) struct Partitioner {
     digest: Digest,
@@ -66,29 +55,9 @@ pub(super) struct Partitioner {
     ipv6_prefix: u8,
 }
 
-impl Digest {
-    fn of(&self, bytes: &[u8]) -> Partition {
-        match self {
-            Self::Private(hasher) => hasher.hash(bytes).as_u128().into(),
-            #[cfg(feature = "redis")]
-            Self::Shared => {
-                let digest = <sha2::Sha256 as sha2::Digest>::digest(bytes);
-                let first_half = digest.iter().take(16);
-                first_half.fold(0, |bits, byte| bits << 8 | u128::from(*byte)).into()
-            }
-        }
-    }
-}
-
 impl Partitioner {
     pub fn new(is_shared: bool) -> Self {
-        let random = RandomState::new();
-        let digest = match is_shared {
-            #[cfg(feature = "redis")]
-            true => Digest::Shared,
-            _ => Digest::Private(SipHasher13::new_with_keys(random.hash_one(0), random.hash_one(1))),
-        };
-        Self { digest, salter: RandomState::new(), ipv6_prefix: 128 }
+        Self { digest: Digest::new(is_shared), salter: RandomState::new(), ipv6_prefix: 128 }
     }
 
     pub fn grouping_by(self, ipv6_prefix: u8) -> Self {
@@ -107,21 +76,21 @@ impl Partitioner {
     }
 
     fn locate_by_digest(&self, key: &Key, subject: &mut Subject<'_>) -> Option<Located> {
-        let mut fields = Fields::default();
-        fields.push(Tag::Kind, key.kind.as_bytes());
-        let kind_only = fields.0.len();
+        let mut digest = self.digest.clone();
+        digest.push(Tag::Kind, key.kind.as_bytes());
         let mut fell_back = false;
-        if self.write(key, subject, &mut fields).is_none() {
-            fields.0.truncate(kind_only);
+        if self.write(key, subject, &mut digest).is_none() {
+            digest = self.digest.clone();
+            digest.push(Tag::Kind, key.kind.as_bytes());
             // Text alone for a pair would put all addresses under one counter.
             if let Some(text) = subject.text.filter(|_| !matches!(key.source, Source::And(_))) {
-                fields.push(Tag::Text, text.as_bytes());
+                digest.push(Tag::Text, text.as_bytes());
             } else {
-                fields.push(Tag::Fallback, &self.address_group(subject.client?).to_be_bytes());
+                digest.push(Tag::Fallback, &self.address_group(subject.client?).to_be_bytes());
                 fell_back = true;
             }
         }
-        Some(Located { partition: self.digest.of(&fields.0), fell_back })
+        Some(Located { partition: digest.finish(), fell_back })
     }
 
     /// A client's partition, apart from all with another `salt`. Those with no address are one client.
@@ -139,37 +108,36 @@ impl Partitioner {
         }
     }
 
-    fn write(&self, key: &Key, subject: &mut Subject<'_>, fields: &mut Fields) -> Option<()> {
+    fn write(&self, key: &Key, subject: &mut Subject<'_>, digest: &mut Digest) -> Option<()> {
         match (&key.source, subject.request.as_deref_mut()) {
             (Source::Everyone, _) => {}
-            (Source::Ip, _) => fields.push(Tag::Address, &self.address_group(subject.client?).to_be_bytes()),
-            (Source::Value(value), _) => fields.push(Tag::Value, value.as_bytes()),
-            (Source::And(pair), _) => pair.iter().try_for_each(|key| self.write(key, subject, fields))?,
+            (Source::Ip, _) => digest.push(Tag::Address, &self.address_group(subject.client?).to_be_bytes()),
+            (Source::Value(value), _) => digest.push(Tag::Value, value.as_bytes()),
+            (Source::And(pair), _) => pair.iter().try_for_each(|key| self.write(key, subject, digest))?,
             (Source::Or(pair), _) => {
-                let start = fields.0.len();
+                let before = digest.clone();
                 (0..).zip(pair.iter()).find_map(|(choice, key)| {
-                    fields.0.truncate(start);
-                    fields.push(Tag::Choice, &[choice]);
-                    self.write(key, subject, fields)
+                    digest.clone_from(&before);
+                    digest.push(Tag::Choice, &[choice]);
+                    self.write(key, subject, digest)
                 })?;
             }
-            (Source::Manual, _) | (_, None) => fields.push(Tag::Text, subject.text?.as_bytes()),
+            (Source::Manual, _) | (_, None) => digest.push(Tag::Text, subject.text?.as_bytes()),
             (Source::Header(name), Some(request)) => {
                 let value = request.headers.get(name.as_ref()?).filter(|value| !value.is_empty())?;
-                fields.push(Tag::Text, value.as_bytes());
+                digest.push(Tag::Text, value.as_bytes());
             }
             (Source::Route, Some(request)) => {
-                fields.push(Tag::Text, request.extensions.get::<MatchedPath>()?.as_str().as_bytes());
+                digest.push(Tag::Text, request.extensions.get::<MatchedPath>()?.as_str().as_bytes());
             }
             (Source::PathParam(name), Some(request)) => {
                 let params = path_params(request)?;
                 let (_, value) = params.iter().find(|(param, _)| *param == &**name)?;
-                fields.push(Tag::Text, value.as_bytes());
+                digest.push(Tag::Text, value.as_bytes());
             }
             (Source::Computed(read), Some(request)) => {
-                let start = fields.0.len();
-                read(request, fields)?;
-                fields.close(Tag::Text, start);
+                read(request, digest)?;
+                digest.close(Tag::Text);
             }
         }
         Some(())
@@ -182,40 +150,5 @@ fn path_params(request: &mut Parts) -> Option<RawPathParams> {
     match extract.poll(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(params) => params.ok(),
         Poll::Pending => None,
-    }
-}
-
-#[derive(Clone, Copy)]
-#[repr(u8)]
-enum Tag {
-    Kind = b'k',
-    Text = b't',
-    Value = b'v',
-    Address = b'a',
-    Choice = b'c',
-    Fallback = b'f',
-}
-
-/// Each field is followed by its length and its tag, so no two lists of fields read alike.
-#[derive(Default)]
-struct Fields(SmallVec<[u8; 128]>);
-
-impl Fields {
-    fn push(&mut self, tag: Tag, bytes: &[u8]) {
-        let start = self.0.len();
-        self.0.extend_from_slice(bytes);
-        self.close(tag, start);
-    }
-
-    fn close(&mut self, tag: Tag, start: usize) {
-        let length = (self.0.len() - start) as u64;
-        self.0.extend_from_slice(&(length << 8 | tag as u64).to_be_bytes());
-    }
-}
-
-impl fmt::Write for Fields {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        self.0.extend_from_slice(text.as_bytes());
-        Ok(())
     }
 }

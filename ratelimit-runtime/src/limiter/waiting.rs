@@ -1,48 +1,85 @@
-//! Bounds how many requests wait in one limiter, whatever their keys.
+//! A request's wait for one claim, in a queue or for the remote store.
 
-use ahash::HashMap;
+use smallvec::SmallVec;
 
-use crate::{lock::Lock, store::Partition};
+use super::{
+    checkpoint::Stop,
+    claim::Claim,
+    compiled::Compiled,
+    reservation::{Reservation, Reservations},
+};
+use crate::{
+    algorithm::Micros,
+    client::Address,
+    observe::{Event, Outcome, Watch},
+    store::{Demand, Progress, Reason},
+};
 
-const PLACES: usize = 50_000;
+/// Waits for the first claim that is not taken. If it has to queue, the reservations `behind` give
+/// up what is everyone's: a request that waits holds up nobody else.
+pub(super) async fn wait(
+    config: &Compiled,
+    claims: &mut [Claim],
+    behind: Option<&Reservations>,
+    client: Option<Address>,
+) -> Result<(), Stop> {
+    let Some(next) = claims.iter().position(|claim| claim.grant.is_none()) else { return Ok(()) };
+    let (terms, policy) = (claims[next].limit(config).terms, &*claims[next].policy(config).name);
+    let enter = || config.setup.waiting_room.enter(config.partitioner.of_client(client, [0; 2]));
+    let seat = terms.can_wait().then(enter).flatten();
+    let max_wait = if seat.is_some() { terms.queue.max_wait } else { 0 };
 
-/// A client may take a place while it has fewer than are free. So none gets more than half, and
-/// however many a few clients take, some are left for the others.
-pub(super) struct WaitingRoom(Lock<Occupancy>);
-
-#[derive(Default)]
-struct Occupancy {
-    total: usize,
-    by_client: HashMap<Partition, usize>,
+    let untaken = claims[next..].iter().take_while(|claim| claim.grant.is_none());
+    let demands: SmallVec<[_; 2]> = untaken.map(|claim| claim.demand(config)).collect();
+    let mut waiting = Waiting { watch: &config.setup.watch, policy, behind, since: None };
+    let outcome = Demand::wait(&demands, max_wait, &mut waiting).await;
+    waiting.end();
+    let grants = outcome.map_err(|(index, mut refusal)| {
+        if seat.is_none() && demands[index].terms.waits_out(&refusal) {
+            refusal.reason = Reason::QueueFull;
+        }
+        Stop::Refused(next + index, refusal)
+    })?;
+    drop(demands);
+    claims[next..].iter_mut().zip(grants).for_each(|(claim, grant)| claim.grant = Some(grant));
+    Ok(())
 }
 
-/// A place in the room, which is freed when dropped.
-pub(super) struct Seat<'a>(&'a WaitingRoom, Partition);
+/// The observer hears how the wait goes, even if the request is dropped.
+struct Waiting<'a> {
+    watch: &'a Watch,
+    policy: &'a str,
+    behind: Option<&'a Reservations>,
+    since: Option<Micros>,
+}
 
-impl Default for WaitingRoom {
-    fn default() -> Self {
-        Self(Lock::new(Occupancy::default()))
+impl Waiting<'_> {
+    fn end(&mut self) {
+        if let Some(since) = self.since.take() {
+            self.watch.tell(Event::Dequeued { policy: self.policy, waited: self.watch.since(since) });
+        }
     }
 }
 
-impl WaitingRoom {
-    pub fn enter(&self, client: Partition) -> Option<Seat<'_>> {
-        let mut room = self.0.lock();
-        let own = room.by_client.get(&client).copied().unwrap_or(0);
-        (own < PLACES - room.total).then(|| {
-            room.total += 1;
-            room.by_client.insert(client, own + 1);
-            Seat(self, client)
-        })
+impl Progress for Waiting<'_> {
+    fn queued(&mut self) {
+        if self.since.is_none() {
+            self.since = Some(self.watch.clock.now());
+            self.watch.tell(Event::Queued { policy: self.policy });
+            self.behind.inspect(|behind| behind.lock().iter_mut().for_each(Reservation::give_up_common));
+        }
+    }
+
+    fn store_failed(&mut self) {
+        self.watch.tell(Event::StoreFailed { policy: self.policy });
     }
 }
 
-impl Drop for Seat<'_> {
+impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        let mut room = self.0.0.lock();
-        room.total -= 1;
-        if let Some(own @ 2..) = room.by_client.remove(&self.1) {
-            room.by_client.insert(self.1, own - 1);
+        if self.since.is_some() {
+            self.end();
+            self.watch.tell(Event::Request { policy: self.policy, outcome: Outcome::Cancelled });
         }
     }
 }

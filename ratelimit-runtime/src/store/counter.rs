@@ -4,11 +4,11 @@ use std::{
 };
 
 use super::{
-    decision::{Grant, Mode, Outlook, Partition, Refusal},
-    memory::{RuleChoice, Table, TableSettings},
+    decision::{Mode, Outlook, Partition, Refusal},
+    memory::{Granted, RuleChoice, Table, TableSettings},
     terms::Terms,
 };
-use crate::algorithm::{Receipt, Rule};
+use crate::algorithm::{Quota, Receipt, Rule};
 
 /// The in-memory usage of one limit of a policy. It outlives changes to the limit's numbers.
 pub(crate) struct Counter {
@@ -54,14 +54,14 @@ impl Counter {
         table.get_or_init(|| Table::new(self.settings.clone()))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(
         &self,
         key: Partition,
         rule: &Rule,
         permits: u64,
         mode: Mode,
-    ) -> Result<Grant, Refusal> {
+    ) -> Result<Granted, Refusal> {
         in_table!(self, key, |table| table.take(key, rule, permits, mode))
     }
 
@@ -71,7 +71,7 @@ impl Counter {
         terms: &Terms,
         permits: u64,
         on_queued: impl FnMut(),
-    ) -> Result<Grant, Refusal> {
+    ) -> Result<Granted, Refusal> {
         in_table!(self, key, |table| table.wait(key, terms, permits, on_queued).await)
     }
 
@@ -81,6 +81,10 @@ impl Counter {
 
     pub(super) fn outlook(&self, key: Partition, rule: RuleChoice<'_>, permits: u64) -> Outlook {
         in_table!(self, key, |table| table.outlook(key, rule, permits))
+    }
+
+    pub(super) fn next_quota(&self, key: Partition, rule: &Rule) -> Quota {
+        in_table!(self, key, |table| table.next_quota(key, rule))
     }
 
     pub(super) fn reset(&self, key: Partition, rule: &Rule) {

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use crate::algorithm::{Micros, Quota, Receipt};
+use crate::algorithm::{Micros, Quota};
 
 /// Whose usage a request is: an address group, or a digest of any other key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -29,17 +29,22 @@ pub(crate) enum Mode {
     Reserve,
 }
 
-#[derive(Debug)]
-pub(crate) struct Grant {
-    pub receipt: Receipt,
-    pub lease: Option<Lease>,
-}
-
 /// Where a key stands, and what it would be told if it asked for some permits.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Outlook {
     pub quota: Quota,
     pub refusal: Option<Refusal>,
+}
+
+impl Outlook {
+    /// With the outlook for one permit: whatever is left, or comes first, may be for those who wait.
+    pub fn next_quota(self) -> Quota {
+        self.refusal.map_or(self.quota, |refusal| Quota {
+            remaining: 0,
+            more_in: refusal.retry_after(),
+            ..self.quota
+        })
+    }
 }
 
 /// Permits that a request in flight holds. When dropped, it releases those of a concurrency

@@ -1,12 +1,12 @@
 //! Where usage is kept, in memory or in Redis, and how requests wait for it.
 //!
-//! A [`Claim`] is the way in. Nothing here knows about HTTP.
+//! A [`Demand`] is the way in. Nothing here knows about HTTP.
 
 mod alarm;
-mod claim;
 mod clock;
 mod counter;
 mod decision;
+mod demand;
 mod forecast;
 mod memory;
 mod queue;
@@ -16,11 +16,11 @@ mod redis;
 mod remote;
 mod terms;
 
-pub(crate) use claim::{Claim, Obstacle, Progress, StoredLimit};
 pub use clock::Clock;
 pub(crate) use counter::Counter;
-pub(crate) use decision::{Grant, Lease, Lender, Mode, Outlook, Partition};
+pub(crate) use decision::{Lease, Lender, Mode, Outlook, Partition};
 pub use decision::{Reason, Refusal};
+pub(crate) use demand::{Demand, Grant, Obstacle, Progress};
 pub(crate) use memory::{Census, CensusReport, Table, TableSettings};
 pub use queue::QueueOrder;
 pub(crate) use queue::QueueRule;

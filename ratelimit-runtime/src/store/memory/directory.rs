@@ -21,16 +21,12 @@ const FEWEST_KEYS_PER_SHARD: usize = 128;
 const FIRST_BIT: u32 = 32;
 
 pub(super) struct Directory<K> {
-    /// A power of two of them, chosen by the bits of a hash from `shift` up.
-    slots: Box<[Slot<K>]>,
+    /// A power of two of them, chosen by the bits of a hash from `shift` up. Each is made when its
+    /// first key arrives.
+    shards: Box<[OnceLock<Arc<Shard<K>>>]>,
     shift: u32,
-}
-
-pub(super) struct Slot<K> {
-    /// Made when its first key arrives.
-    shard: OnceLock<Arc<Shard<K>>>,
-    /// Set under the shard's lock, when all its keys have moved there.
-    split: OnceLock<Box<Directory<K>>>,
+    /// For each shard, where its keys have gone. That is set under the shard's lock.
+    splits: OnceLock<Box<[OnceLock<Self>]>>,
 }
 
 /// How many bits of a hash choose among the shards of a table for `max_keys`.
@@ -45,33 +41,42 @@ impl<K: Hash> Directory<K> {
     }
 
     fn with_bits(shift: u32, bits: u32) -> Self {
-        let slots = (0..1 << bits).map(|_| Slot { shard: OnceLock::new(), split: OnceLock::new() });
-        Self { slots: slots.collect(), shift }
+        Self { shards: (0..1 << bits).map(|_| OnceLock::new()).collect(), shift, splits: OnceLock::new() }
     }
 
-    /// A hash's slot, and the directory that it is in.
+    #[inline]
+    fn split(&self, index: usize) -> Option<&Self> {
+        self.splits.get()?[index].get()
+    }
+
+    /// A hash's shard, the directory that it is in, and its index there.
     #[inline]
     #[expect(clippy::cast_possible_truncation, reason = "only the low bits are used")]
-    pub fn find(&self, hash: u64) -> (&Self, &Slot<K>) {
+    pub fn find(&self, hash: u64, rule: &Rule, clock: &Clock) -> (&Arc<Shard<K>>, &Self, usize) {
         let mut directory = self;
         loop {
-            let slot = &directory.slots[(hash >> directory.shift) as usize & (directory.slots.len() - 1)];
-            match slot.split.get() {
-                Some(finer) => directory = finer,
-                None => return (directory, slot),
-            }
+            let index = (hash >> directory.shift) as usize & (directory.shards.len() - 1);
+            let Some(finer) = directory.split(index) else {
+                return (
+                    directory.shards[index].get_or_init(|| Arc::new(Shard::new(rule, *clock))),
+                    directory,
+                    index,
+                );
+            };
+            directory = finer;
         }
     }
 
     /// Meets every key, even one whose shard is split meanwhile.
     pub fn for_each_shard(&self, visit: &mut impl FnMut(&Shard<K>)) {
-        for slot in &self.slots {
-            slot.shard.get().inspect(|shard| visit(shard));
-            slot.split.get().inspect(|finer| finer.for_each_shard(visit));
+        for (index, shard) in self.shards.iter().enumerate() {
+            shard.get().inspect(|shard| visit(shard));
+            self.split(index).inspect(|finer| finer.for_each_shard(visit));
         }
     }
 
     /// Locks a hash's shard, once that is as small as the table's cap calls for.
+    #[inline]
     pub fn lock(
         &self,
         hash: u64,
@@ -80,30 +85,28 @@ impl<K: Hash> Directory<K> {
         hasher: &RandomState,
     ) -> (&Arc<Shard<K>>, impl DerefMut<Target = Keys<K>> + use<'_, K>) {
         loop {
-            let (directory, slot) = self.find(hash);
-            let shard = slot.shard(rule, &settings.clock);
-            let mut keys = shard.keys.lock();
-            let shift = directory.shift + directory.slots.len().ilog2();
+            let (shard, Self { shards, shift, splits }, index) = self.find(hash, rule, &settings.clock);
+            let (mut keys, shift) = (shard.keys.lock(), shift + shards.len().ilog2());
             match (FIRST_BIT + shard_bits(settings.max_keys())).saturating_sub(shift) {
-                _ if slot.split.get().is_some() => {}
+                _ if shard.moved.get().is_some() => {}
                 0 => return (shard, keys),
                 bits => {
-                    let finer = Self::with_bits(shift, bits);
-                    finer.take_over(shard, &mut keys, hasher);
-                    slot.split.get_or_init(|| Box::new(finer));
+                    let splits = splits.get_or_init(|| shards.iter().map(|_| OnceLock::new()).collect());
+                    splits[index]
+                        .get_or_init(|| Self::with_bits(shift, bits).take_over(shard, &mut keys, hasher));
                 }
             }
         }
     }
 
     #[cold]
-    fn take_over(&self, shard: &Shard<K>, keys: &mut Keys<K>, hasher: &RandomState) {
+    fn take_over(self, shard: &Shard<K>, keys: &mut Keys<K>, hasher: &RandomState) -> Self {
         let mut moved = HashMap::default();
         let mut old = std::mem::replace(keys, Keys::new(&keys.cells.rule));
         let now = old.advance_to(0);
         for (key, word) in old.entries {
             let hash = hasher.hash_one(&key);
-            let home = self.find(hash).1.shard(&old.cells.rule, &shard.clock);
+            let home = self.find(hash, &old.cells.rule, &shard.clock).0;
             let mut keys = home.keys.lock();
             keys.advance_to(now);
             let cell = old.cells.remove(word);
@@ -116,12 +119,6 @@ impl<K: Hash> Directory<K> {
             }
         }
         shard.moved.get_or_init(|| moved);
-    }
-}
-
-impl<K: Hash> Slot<K> {
-    #[inline]
-    pub fn shard(&self, rule: &Rule, clock: &Clock) -> &Arc<Shard<K>> {
-        self.shard.get_or_init(|| Arc::new(Shard::new(rule, *clock)))
+        self
     }
 }

@@ -16,4 +16,4 @@ mod word;
 
 pub(crate) use settings::TableSettings;
 pub(crate) use sweep::{Census, CensusReport};
-pub(crate) use table::{RuleChoice, Table};
+pub(crate) use table::{Granted, RuleChoice, Table};

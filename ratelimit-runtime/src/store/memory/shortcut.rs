@@ -7,7 +7,9 @@ use super::{
     word::{Stored, Word},
 };
 use crate::{
-    algorithm::{Algorithm, FixedWindow, Meter, Micros, Receipt, Rule, SlidingWindow, TokenBucket},
+    algorithm::{
+        Algorithm, FixedWindow, Meter, Micros, Quota, Receipt, Rule, SlidingWindow, TokenBucket, Usage,
+    },
     store::{Clock, decision::Mode},
 };
 
@@ -68,6 +70,33 @@ impl<K> Keys<K> {
             },
         }
     }
+
+    /// The quota of a known key that has no queue and nothing pending.
+    #[inline(always)]
+    pub fn try_quota(
+        &mut self,
+        hash: u64,
+        is_key: impl Fn(&K) -> bool,
+        rule: &Rule,
+        clock: &Clock,
+    ) -> Option<Quota> {
+        let (now, mut unpacked) = (self.time_for(rule, clock), None);
+        let (usage, rule) = match self.entries.find(hash, |(stored, _)| is_key(stored))?.1.get() {
+            Stored::Packed { bits, .. } => {
+                (unpacked.insert(Usage::unpack(&self.cells.rule, bits)), &self.cells.rule)
+            }
+            Stored::Cell(index) => {
+                let cell = self
+                    .cells
+                    .slab
+                    .get_mut(index)
+                    .filter(|cell| cell.queue.is_none() && cell.pending == 0)?;
+                (&mut cell.usage, &cell.rule)
+            }
+        };
+        usage.expire(rule, now);
+        Some(Quota::of(usage, rule, now))
+    }
 }
 
 #[inline(always)]
@@ -83,10 +112,9 @@ fn in_word(
         word.mark_refused();
         return refusal(&meter, rule, now, permits);
     }
-    meter.pack().map_or(Shortcut::Unsuitable, |bits| {
-        word.set_bits(bits);
-        Shortcut::Granted(meter.receipt(rule, now), None)
-    })
+    let Some(bits) = meter.pack() else { return Shortcut::Unsuitable };
+    word.set_bits(bits);
+    Shortcut::Granted(meter.receipt(rule, now), None)
 }
 
 #[inline(always)]

@@ -18,7 +18,7 @@ use crate::{
     store::{
         Clock,
         alarm::Alarm,
-        decision::{Grant, Lease, Mode, Outlook, Reason, Refusal},
+        decision::{Lease, Mode, Outlook, Reason, Refusal},
         queue::{self, QueueRule},
         terms::Terms,
     },
@@ -56,6 +56,8 @@ pub(crate) enum RuleChoice<'a> {
     StoredOr(&'a Rule),
 }
 
+pub(crate) type Granted = (Receipt, Option<Lease>);
+
 /// Where a key's cell is, if it has one.
 type Location<'a, K> = Option<(&'a Arc<Shard<K>>, usize)>;
 
@@ -82,9 +84,9 @@ impl<K: Hash + Eq + Send + 'static> Table<K> {
         rule: &Rule,
         permits: u64,
         mode: Mode,
-    ) -> Result<Grant, Refusal> {
+    ) -> Result<Granted, Refusal> {
         let hash = self.hasher.hash_one(key);
-        let shard = self.directory.find(hash).1.shard(rule, &self.clock);
+        let shard = self.directory.find(hash, rule, &self.clock).0;
         let is_key = |stored: &K| key.matches(stored);
         let shortcut = shard.keys.lock().try_shortcut(hash, is_key, rule, &self.clock, permits, mode);
         let (receipt, location) = match shortcut {
@@ -106,7 +108,7 @@ impl<K: Hash + Eq + Send + 'static> Table<K> {
         terms: &Terms,
         permits: u64,
         mut on_queued: impl FnMut(),
-    ) -> Result<Grant, Refusal> {
+    ) -> Result<Granted, Refusal> {
         let (is_leased, mut deadline) = (is_leased(&terms.rule, terms.mode()), None);
         loop {
             let mut ticket = None;
@@ -157,6 +159,15 @@ impl<K: Hash + Eq + Send + 'static> Table<K> {
             queue::outlook(key, queue.as_deref_mut(), permits)
         };
         self.visit(key, rule, outlook).0
+    }
+
+    /// What a key's next request for one permit will find, under the rule that the key has.
+    #[inline(always)]
+    pub fn next_quota(self: &Arc<Self>, key: &(impl Lookup<K> + ?Sized), rule: &Rule) -> Quota {
+        let hash = self.hasher.hash_one(key);
+        let shard = self.directory.find(hash, rule, &self.clock).0;
+        let quota = shard.keys.lock().try_quota(hash, |stored| key.matches(stored), rule, &self.clock);
+        quota.unwrap_or_else(|| self.outlook(key, RuleChoice::StoredOr(rule), 1).next_quota())
     }
 
     pub fn peek(self: &Arc<Self>, key: &(impl Lookup<K> + ?Sized), rule: &Rule) -> Quota {
@@ -254,8 +265,8 @@ fn is_leased(rule: &Rule, mode: Mode) -> bool {
 
 /// A grant that holds a lease on the cell at `leased`.
 #[inline(always)]
-fn grant<K: Hash + Send + 'static>(receipt: Receipt, leased: Location<'_, K>, permits: u64) -> Grant {
-    Grant { receipt, lease: leased.map(|(shard, id)| Lease { lender: shard.clone(), id, permits }) }
+fn grant<K: Hash + Send + 'static>(receipt: Receipt, leased: Location<'_, K>, permits: u64) -> Granted {
+    (receipt, leased.map(|(shard, id)| Lease { lender: shard.clone(), id, permits }))
 }
 
 impl<K: Hash + Send + 'static> Sweep for Table<K> {

@@ -23,6 +23,7 @@ use crate::{
 };
 
 /// By counter and key.
+#[derive(Default)]
 pub(super) struct Queues(Lock<HashMap<(Arc<str>, Partition), Queue>>);
 
 /// A place in a queue, which is freed when dropped.
@@ -34,10 +35,6 @@ pub(super) struct Place<'a> {
 }
 
 impl Queues {
-    pub fn new() -> Self {
-        Self(Lock::new(HashMap::default()))
-    }
-
     /// Lends an entry's queue, which is empty if it has none.
     pub fn visit<R>(&self, entry: &Entry<'_>, visit: impl FnOnce(&mut Queue) -> R) -> R {
         if !entry.terms.can_wait() {

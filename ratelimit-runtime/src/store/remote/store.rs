@@ -58,7 +58,7 @@ type Decision = Result<Answers, (usize, Refusal)>;
 
 impl Remote {
     pub fn new(backend: impl Backend + 'static, on_outage: OnOutage) -> Self {
-        let (readings, queues, clock) = (Readings::new(), Queues::new(), Clock::default());
+        let (readings, queues, clock) = (Readings::new(), Queues::default(), Clock::default());
         Self { backend: Box::new(backend), on_outage, readings, queues, clock }
     }
 

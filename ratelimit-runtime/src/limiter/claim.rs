@@ -1,0 +1,76 @@
+//! What one request asks of one limit, and what it got.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::compiled::{Compiled, CompiledLimit, CompiledPolicy};
+use crate::store::{Demand, Grant, Partition};
+
+pub(crate) type Claims = SmallVec<[Claim; 1]>;
+
+/// It means something only with the config that it was drawn up under.
+#[derive(Clone)]
+pub(crate) struct Claim {
+    pub(super) origin: Origin,
+    pub(super) key: Partition,
+    pub(super) permits: u64,
+    pub(super) grant: Option<Grant>,
+}
+
+#[derive(Clone)]
+pub(super) enum Origin {
+    /// An index into the config's limits.
+    Declared(usize),
+    Chosen(Arc<CompiledLimit>),
+}
+
+impl Origin {
+    #[inline(always)]
+    pub fn limit<'a>(&'a self, config: &'a Compiled) -> &'a CompiledLimit {
+        match self {
+            Self::Declared(index) => &config.limits[*index],
+            Self::Chosen(limit) => limit,
+        }
+    }
+
+    #[inline(always)]
+    fn demand<'a>(&'a self, config: &'a Compiled, key: Partition, permits: u64) -> Demand<'a> {
+        let CompiledLimit { terms, counter, options, .. } = self.limit(config);
+        let remote = if options.local { None } else { config.setup.remote.as_ref() };
+        Demand { terms, counter: &config.counters[*counter], remote, key, permits }
+    }
+}
+
+impl Claim {
+    #[inline(always)]
+    pub(super) fn limit<'a>(&'a self, config: &'a Compiled) -> &'a CompiledLimit {
+        self.origin.limit(config)
+    }
+
+    pub(super) fn policy<'a>(&self, config: &'a Compiled) -> &'a CompiledPolicy {
+        &config.policies[self.limit(config).policy]
+    }
+
+    #[inline(always)]
+    pub(super) fn demand<'a>(&'a self, config: &'a Compiled) -> Demand<'a> {
+        self.origin.demand(config, self.key, self.permits)
+    }
+
+    pub(super) fn settle(&mut self, config: &Compiled, used: u64) {
+        if let Some(grant) = &mut self.grant {
+            self.origin.demand(config, self.key, self.permits).settle(grant, used);
+        }
+    }
+
+    /// Undoes the taking, if there was any.
+    pub(super) fn give_back(&mut self, config: &Compiled) {
+        self.settle(config, 0);
+        self.grant = None;
+    }
+
+    #[inline]
+    pub(super) fn is_leased(&self) -> bool {
+        self.grant.as_ref().is_some_and(|grant| grant.lease.is_some())
+    }
+}
