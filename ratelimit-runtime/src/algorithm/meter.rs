@@ -9,6 +9,8 @@ pub(crate) struct Receipt {
     pub at: Micros,
     /// Permits in use after the grant.
     pub used: u64,
+    /// The rule's at that time, which set how far a sliding window's segment reached.
+    pub pace: u64,
 }
 
 /// What one key has spent, in one algorithm's terms.
@@ -53,7 +55,7 @@ pub(crate) trait Meter {
     /// For the grant that was just made.
     #[inline(always)]
     fn receipt(&self, rule: &Rule, now: Micros) -> Receipt {
-        Receipt { at: now, used: self.used(rule, now) }
+        Receipt { at: now, used: self.used(rule, now), pace: rule.pace }
     }
 
     /// Brings the usage up to `now`, and spends `permits` if they fit.

@@ -88,7 +88,8 @@ impl Meter for SlidingWindow {
         let index = self.earlier.partition_point(|segment| segment.at < receipt.at);
         let is_earlier = index < self.earlier.len();
         let segment = self.earlier.get_mut(index).unwrap_or(&mut self.latest);
-        if segment.at < receipt.at || segment.at / rule.pace != receipt.at / rule.pace {
+        let is_the_grants = |pace| segment.at >= receipt.at && segment.at / pace == receipt.at / pace;
+        if !is_the_grants(rule.pace) && !is_the_grants(receipt.pace) {
             return;
         }
         let refunded = permits.min(segment.count);

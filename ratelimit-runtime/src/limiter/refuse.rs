@@ -37,7 +37,8 @@ pub(super) async fn refuse(
     // Of the limits that pass or refuse together, the one with the longest wait is named.
     let mut refuser = &claims[index];
     let is_over_limit = Rejection::status_for(refusal.reason).is_none();
-    for (_, claim) in claims.iter().enumerate().filter(|(other, _)| is_over_limit && *other != index) {
+    let is_known = is_over_limit && !refusal.is_provisional;
+    for (_, claim) in claims.iter().enumerate().filter(|(other, _)| is_known && *other != index) {
         if let Some(other) = obstacle(config, claim).await.filter(|other| other.outlasts(&refusal)) {
             (refuser, refusal) = (claim, other);
         }

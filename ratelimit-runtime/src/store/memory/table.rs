@@ -204,7 +204,9 @@ impl<K: Hash + Eq + Send + 'static> Table<K> {
         let (shard, mut guard) = self.directory.lock(hash, asked, &self.settings, &self.hasher);
         let keys = &mut *guard;
         let now = keys.time_for(asked, &self.clock);
-        let given = if *asked == keys.cells.rule { *asked } else { self.settings.declared_or(asked) };
+        // A reload has put every shard that has keys under the declared rule.
+        let is_current = *asked == keys.cells.rule && !keys.entries.is_empty();
+        let given = if is_current { *asked } else { self.settings.declared_or(asked) };
         let visit = |cell: &mut Cell| {
             let rule = if matches!(choice, RuleChoice::Given(_)) { given } else { cell.rule };
             cell.catch_up(&rule, now);

@@ -9,7 +9,7 @@ local EXACT, LONGEST_REFILL = 2 ^ 52, 3660 * 86400 * 1000000
 
 local call, pack, take, format = redis.call, struct.pack, struct.unpack, string.format
 local unpack = unpack
-local floor, fmod, max = math.floor, math.fmod, math.max
+local floor, fmod, max, min = math.floor, math.fmod, math.max, math.min
 
 local time = call('TIME')
 local now = time[1] * 1000000 + time[2]
@@ -132,7 +132,7 @@ local function spend(usage, permits)
   end
 end
 
-local function refund(usage, permits, granted_at, lacked)
+local function refund(usage, permits, granted_at, lacked, granted_pace)
   local algorithm, window, pace = usage[ALGORITHM], usage[WINDOW], usage[PACE]
   if algorithm == BUCKET then
     local since = { BUCKET, 3, window, pace, granted_at, lacked, 0 }
@@ -148,7 +148,7 @@ local function refund(usage, permits, granted_at, lacked)
     local at = usage[index]
     if algorithm == FIXED and granted_at >= at then
       usage[6] = max(usage[6] - permits, 0)
-    elseif algorithm == SLIDING and at >= granted_at and at - at % pace <= granted_at then
+    elseif algorithm == SLIDING and at >= granted_at and min(at - at % pace, at - at % granted_pace) <= granted_at then
       usage[index + 1] = usage[index + 1] - permits
       if usage[index + 1] <= 0 then
         drop_segments(usage, index, 2)
@@ -252,10 +252,10 @@ while first < #KEYS do
     if algorithm == CONCURRENCY then
       leases[entry], position = take('c16', input, position)
     elseif operation == SETTLE then
-      local granted_at, lacked, settled
-      granted_at, lacked, settled, position = take('<ddd', input, position)
+      local granted_at, lacked, granted_pace, settled
+      granted_at, lacked, granted_pace, settled, position = take('<dddd', input, position)
       if settled < permits then
-        refund(usage, permits - settled, granted_at, lacked)
+        refund(usage, permits - settled, granted_at, lacked, granted_pace)
       elseif settled > permits then
         spend(usage, settled - permits)
         bound_debt(usage)

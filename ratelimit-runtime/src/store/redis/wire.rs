@@ -51,7 +51,7 @@ pub(super) fn encode(jobs: &[Job], leases: LeaseTerms) -> Vec<u8> {
             if algorithm == Algorithm::Concurrency {
                 bytes.extend([leases.holder, entry.lease as u64].map(u64::to_le_bytes).as_flattened());
             } else if let Action::Asked(Operation::Settle(receipt, used)) = job.action {
-                put(&mut bytes, [receipt.at, receipt.used, used]);
+                put(&mut bytes, [receipt.at, receipt.used, receipt.pace, used]);
             }
         }
     }
