@@ -2,12 +2,15 @@
 
 mod support;
 
-use std::time::Duration;
+use std::{
+    net::{IpAddr, Ipv4Addr},
+    time::Duration,
+};
 
 use allocation_counter::measure;
 use axum::{Router, routing::get};
-use futures_util::{FutureExt, poll};
-use ratelimit_runtime::{Clock, Key, KeyedLimiter, Limit, enable_rate_limiting};
+use futures_util::{FutureExt, future::join_all, poll};
+use ratelimit_runtime::{Clock, Config, Key, KeyedLimiter, Limit, enable_rate_limiting};
 use support::{Client, MINUTE, SECOND, ok, per_minute};
 use tokio::{runtime::Runtime, time::sleep};
 
@@ -226,4 +229,58 @@ fn an_admitted_request_allocates_once_for_the_layer_and_once_for_an_attribute() 
         allocations(Router::new().route("/", get(limited)).layer(limiter.layer()).with_state(1)),
         empty + 2
     );
+}
+
+#[test]
+fn a_limit_whose_cap_was_raised_grows_in_small_steps_and_keeps_its_keys() {
+    let runtime = paused();
+    let _clock = runtime.enter();
+    let limiter = builder!()
+        .policy("p", per_minute(1))
+        .policy("q", Limit::fixed_window(1, MINUTE).max_keys(100).per(Key::manual()));
+    let limiter = limiter.build().unwrap();
+    let handle = limiter.handle("q").unwrap();
+    let passes = |key: u32| handle.acquire(&key.to_string()).now_or_never().unwrap().is_ok();
+    assert!((0..100).all(passes));
+    limiter.reload(Config::from_toml("policies.q.max_keys = 1_000_000").unwrap()).unwrap();
+    let largest_step = (100..100_000).map(|key| measure(|| assert!(passes(key))).bytes_max).max();
+    assert!(largest_step < Some(100_000), "{largest_step:?}");
+    assert!(!(0..100_000).any(passes));
+}
+
+#[tokio::test(start_paused = true)]
+async fn permits_and_waiters_outlast_a_raised_cap() {
+    let one = Limit::concurrency(1).queue(1).max_keys(10).per(Key::manual());
+    let limiter = builder!().policy("p", one).build().unwrap();
+    let handle = limiter.handle("p").unwrap();
+    let keys = || (0..10).map(|key| key.to_string());
+    let held = join_all(keys().map(async |key| handle.acquire(&key).await.unwrap())).await;
+    let mut waiters = Box::pin(join_all(keys().map(async |key| handle.acquire(&key).await.is_ok())));
+    assert!(poll!(&mut waiters).is_pending());
+    for cap in [10_000, 10_000_000] {
+        limiter.reload(Config::from_toml(&format!("policies.p.max_keys = {cap}")).unwrap()).unwrap();
+        for key in keys() {
+            assert!(handle.acquire(&key).await.is_err(), "its permit is held, and its queue full");
+        }
+    }
+    drop(held);
+    assert_eq!(waiters.await, [true; 10]);
+    assert_eq!(handle.peek("0").await.unwrap().unwrap().remaining, 1);
+}
+
+#[test]
+fn a_key_whose_permits_were_pending_goes_back_into_a_word() {
+    let runtime = paused();
+    let _clock = runtime.enter();
+    let limiter = builder!().policy("p", per_minute(9).count_if(|_| true)).build().unwrap();
+    let handle = limiter.handle("p").unwrap();
+    let used = measure(|| {
+        runtime.block_on(async {
+            for client in 0..100_000 {
+                _ = handle.acquire(IpAddr::from(Ipv4Addr::from_bits(client))).await.unwrap();
+            }
+            sleep(2 * SECOND).await;
+        });
+    });
+    assert!(used.bytes_current < 100_000 * 30, "{used:?}");
 }

@@ -1,4 +1,4 @@
-//! Thread schedules of the queue and the table, chosen by shuttle. Needs `--cfg shuttle`.
+//! Thread schedules of the queue, the table and the admission loop, chosen by shuttle. Needs `--cfg shuttle`.
 //!
 //! A waiter that is never woken shows as a deadlock.
 #![cfg(shuttle)]
@@ -13,7 +13,10 @@ use std::{
     time::Duration,
 };
 
-use ratelimit_runtime::{Clock, KeyedLimiter, Limit, QueueOrder, Reason};
+use ratelimit_runtime::{
+    Clock, Config, Key, KeyedLimiter, Limit, Policy, PolicyHandle, QueueOrder, RateLimiter, Reason,
+    Rejection, Reservation,
+};
 use shuttle::{future::block_on, thread};
 
 type Limiter = KeyedLimiter<u8>;
@@ -23,8 +26,11 @@ const HOUR: Duration = Duration::from_secs(3600);
 
 /// Runs `scenario` under every schedule, up to a number that keeps the test quick.
 fn explore(limit: Limit, scenario: fn(&Limiter)) {
-    let run = move || scenario(&KeyedLimiter::with_clock(limit, Clock::tokio()).unwrap());
-    shuttle::check_dfs(run, Some(10_000));
+    schedule(move || scenario(&KeyedLimiter::with_clock(limit, Clock::tokio()).unwrap()));
+}
+
+fn schedule(run: impl Fn() + Clone + Send + Sync + 'static) {
+    shuttle::check_dfs(run.clone(), Some(10_000));
     shuttle::check_random_with_seed(run, 1, 3000);
 }
 
@@ -101,4 +107,79 @@ fn a_key_that_is_new_or_moves_to_a_cell_is_counted_exactly() {
             assert_eq!(at_once(limiter, [0; 4].map(spend)).iter().filter(|granted| **granted).count(), 3);
         });
     }
+}
+
+fn limiter(policy: Policy) -> (RateLimiter, PolicyHandle) {
+    let limiter = RateLimiter::builder().clock(Clock::tokio()).policy("p", policy).build().unwrap();
+    let handle = limiter.handle("p").unwrap();
+    (limiter, handle)
+}
+
+/// Has a thread for each key ask `handle` at once, and returns what each made of the answer.
+fn race<T: Send + 'static, const N: usize>(
+    handle: &PolicyHandle,
+    keys: [&'static str; N],
+    then: impl Fn(Result<Reservation, Rejection>) -> T + Clone + Send + 'static,
+) -> [T; N] {
+    let spawn = |key| {
+        let (handle, then) = (handle.clone(), then.clone());
+        thread::spawn(move || then(block_on(handle.acquire(key))))
+    };
+    keys.map(spawn).map(|thread| thread.join().unwrap())
+}
+
+fn remaining(handle: &PolicyHandle, key: &str) -> u64 {
+    block_on(handle.peek(key)).unwrap().unwrap().remaining
+}
+
+/// In one shard, since schedules must not depend on a random hash.
+fn hourly(count: u64) -> Limit {
+    Limit::fixed_window(count, HOUR).max_keys(100)
+}
+
+#[test]
+fn a_request_that_loses_the_race_for_one_limit_spends_nothing_from_another() {
+    schedule(|| {
+        let (limiter, handle) = limiter(hourly(1).per(Key::manual()).and(hourly(2).for_everyone()));
+        let keys = ["a", "b", "c"];
+        let passed = race(&handle, keys, |outcome| outcome.is_ok());
+        assert_eq!(passed.iter().filter(|passed| **passed).count(), 2);
+        let without_common = "[[policies.p]]\n[[policies.p]]\nunlimited = true";
+        limiter.reload(Config::from_toml(without_common).unwrap()).unwrap();
+        assert_eq!(keys.map(|key| remaining(&handle, key)), passed.map(|passed| u64::from(!passed)));
+    });
+}
+
+#[test]
+fn requests_that_wait_for_several_limits_all_pass_and_leave_nothing_behind() {
+    schedule(|| {
+        let pending = hourly(1).per(Key::manual()).and(hourly(1).for_everyone()).count_if(|_| true);
+        let (_, handle) = limiter(Limit::concurrency(1).queue(3).for_everyone().and(pending));
+        race(&handle, ["a", "a", "b"], |outcome| outcome.unwrap().refund());
+        assert_eq!([remaining(&handle, "a"), remaining(&handle, "b")], [1, 1]);
+    });
+}
+
+#[test]
+fn parallel_guesses_never_pass_a_limit_and_those_who_waited_are_told_a_wait() {
+    schedule(|| {
+        let (_, handle) =
+            limiter(hourly(2).per(Key::manual()).and(hourly(3).for_everyone()).count_if(|_| true));
+        let outcomes = race(&handle, ["a"; 3], |outcome| outcome.map(drop).map_err(|it| it.retry_after()));
+        assert_eq!(outcomes.iter().filter(|outcome| outcome.is_ok()).count(), 2);
+        assert!(!outcomes.contains(&Err(None)));
+        assert_eq!(remaining(&handle, "b"), 1);
+    });
+}
+
+#[test]
+fn a_shard_that_is_split_under_its_holders_loses_no_permit() {
+    schedule(|| {
+        let (limiter, handle) = limiter(Limit::concurrency(1).queue(2).max_keys(1).per(Key::manual()));
+        let raise = Config::from_toml("policies.p.max_keys = 256").unwrap();
+        let reload = thread::spawn(move || limiter.reload(raise).unwrap());
+        race(&handle, ["a"; 3], |outcome| drop(outcome.unwrap()));
+        reload.join().unwrap();
+        assert_eq!(remaining(&handle, "a"), 1);
+    });
 }

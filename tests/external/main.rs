@@ -14,6 +14,7 @@ mod support;
 #[path = "../support"]
 mod in_redis {
     mod behaviour;
+    mod pending;
 
     use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 

@@ -181,6 +181,22 @@ async fn a_waiter_gets_a_permit_that_another_replica_releases() {
 }
 
 #[tokio::test]
+async fn a_request_waits_for_permits_that_are_pending_on_another_replica() {
+    let redis = Redis::start(&[]);
+    let replica = async || {
+        let policy = per_minute(2).count_if(|response| response.status() == 401);
+        let limiter = builder(patient(&redis.url()).await).global(policy).build().unwrap();
+        Router::new().route("/", get(async || sleep(SECOND / 10).await)).layer(limiter.layer())
+    };
+    let (one, other) = (replica().await, replica().await);
+    assert_eq!(
+        tokio::join!(one.get("/").at_once(5), other.get("/").at_once(5)),
+        (vec![200; 5], vec![200; 5])
+    );
+    eventually("nothing is left", async || redis.keys().is_empty()).await;
+}
+
+#[tokio::test]
 async fn a_request_that_is_dropped_while_redis_decides_spends_nothing() {
     let redis = Redis::start(&[]);
     let replica =

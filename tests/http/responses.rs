@@ -4,11 +4,18 @@ use std::time::SystemTime;
 
 use axum::{
     Json, Router,
+    body::Body,
+    extract::Request,
     http::{HeaderValue, StatusCode, header::RETRY_AFTER, request::Parts},
+    middleware::map_response,
+    response::{AppendHeaders, Response},
     routing::{get, post},
 };
-use ratelimit_runtime::{Builder, Key, Limit, Policy, QuotaHeaders, Rejection};
+use ratelimit_runtime::{
+    Builder, Key, Limit, Policy, QuotaHeaders, RateLimitService, Rejection, ResponseFuture,
+};
 use serde_json::{Value, json};
+use tower::{Layer, Service};
 use tower_http::cors::{Any, CorsLayer};
 
 use crate::{
@@ -173,4 +180,43 @@ async fn a_plan_that_chooses_an_impossible_limit_answers_500() {
         assert_eq!(app.get("/p").status().await, 500);
         logs.only(fault);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_quota_goes_where_a_shared_cache_would_reuse_it() {
+    const DATE: &str = "Wed, 21 Oct 2037 07:28:00 GMT";
+    let cases: [(&[_], _); 12] = [
+        (&[("cache-control", "public, s-maxage=600")], false),
+        (&[("cache-control", "Public")], false),
+        (&[("cache-control", "must-revalidate"), ("cache-control", "max-age=\"60\"")], false),
+        (&[("cache-control", "max-age=0, s-maxage=60")], false),
+        (&[("cache-control", "private=\"set-cookie\", max-age=60")], false),
+        (&[("cache-control", "private"), ("cdn-cache-control", "max-age=60")], false),
+        (&[("surrogate-control", "max-age=60")], false),
+        (&[("expires", DATE)], false),
+        (&[("last-modified", DATE)], false),
+        (&[("cache-control", "private, max-age=60"), ("expires", DATE)], true),
+        (&[("cache-control", "max-age=60, s-maxage=0")], true),
+        (&[("cache-control", "no-store")], true),
+    ];
+    for (headers, has_quota) in cases {
+        let limiter =
+            builder!().quota_headers(QuotaHeaders::XRateLimit).policy("p", per_minute(5)).build().unwrap();
+        // Set further out than the limit that applies.
+        let set =
+            map_response(
+                move |response: Response| async move { (AppendHeaders(headers.to_vec()), response) },
+            );
+        let app = Router::new().route("/", get(ok)).route_layer(limiter.policy_layer("p").unwrap());
+        let answer = app.layer(set).layer(limiter.layer()).get("/").await;
+        assert_eq!(answer.header("x-ratelimit-remaining").is_some(), has_quota, "{headers:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_services_and_futures_can_be_named() {
+    let limiter = builder!().global(per_minute(1)).build().unwrap();
+    let mut service: RateLimitService<Router> = limiter.layer().layer(Router::new().route("/", get(ok)));
+    let response: ResponseFuture<_> = service.call(Request::new(Body::empty()));
+    assert_eq!(response.await.unwrap().status(), 500, "it has no address");
 }

@@ -85,3 +85,14 @@ fn impossible_numbers_are_refused_by_name() {
         assert!(error.problems().len() == 1 && error.to_string().contains(expected), "{error}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_sliding_window_never_refuses_steady_traffic_within_its_limit() {
+    for (count, rate) in [(100, 88), (100, 95), (100, 97), (100, 100), (5, 5), (1000, 990)] {
+        let limiter = limiter(Limit::sliding_window(count, 60 * SECOND));
+        for request in 0..10 * rate {
+            assert!(limiter.try_acquire(&0).is_ok(), "request {request} at {rate} of {count}");
+            tokio::time::advance(60 * SECOND / rate).await;
+        }
+    }
+}

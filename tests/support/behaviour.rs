@@ -7,18 +7,10 @@ use ratelimit_runtime::{Builder, Config, Key, Limit, Policy, QueueOrder, QuotaHe
 use tokio::time::{Instant, sleep};
 
 use super::builder;
-use crate::support::{Client, MINUTE, SECOND, ok, passes, per_minute};
+use crate::support::{Client, MINUTE, SECOND, ok, passes, per_minute, timed};
 
 /// Long enough for a request to reach its queue.
 const MOMENT: Duration = Duration::from_millis(100);
-
-fn timed(count: u64, window: Duration) -> [Limit; 3] {
-    [
-        Limit::fixed_window(count, window),
-        Limit::sliding_window(count, window),
-        Limit::token_bucket(count, window),
-    ]
-}
 
 /// Routes behind the policy `p`.
 fn serve(builder: Builder, policy: Policy) -> (RateLimiter, Router) {

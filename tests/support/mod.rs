@@ -32,6 +32,14 @@ pub fn per_minute(count: u64) -> Policy {
     Limit::fixed_window(count, MINUTE).per_ip()
 }
 
+pub fn timed(count: u64, window: Duration) -> [Limit; 3] {
+    [
+        Limit::fixed_window(count, window),
+        Limit::sliding_window(count, window),
+        Limit::token_bucket(count, window),
+    ]
+}
+
 pub async fn pass_seconds(seconds: u64) {
     tokio::time::advance(Duration::from_secs(seconds)).await;
 }

@@ -11,7 +11,7 @@ pub(super) struct Alarm(Option<Pin<Box<Sleep>>>);
 impl Alarm {
     /// Wakes the task after `span`, instead of whenever it was set for.
     pub fn set(&mut self, span: Micros, cx: &mut Context<'_>) {
-        // Shuttle runs tasks without tokio, so its scenarios wait on concurrency alone.
+        // Shuttle runs tasks without tokio, so its scenarios wait on other requests alone.
         if cfg!(shuttle) {
             return;
         }
