@@ -4,7 +4,7 @@ use crate::{
     algorithm::{Quota, Receipt},
     error::{BuildError, Problem},
     policy::Limit,
-    store::{Clock, Lease, Mode, Refusal, Table, TableSettings, Terms},
+    store::{Access, Clock, Lease, Mode, Refusal, Table, TableSettings, Terms},
 };
 
 /// One [`Limit`] applied to each key, in memory, for use outside HTTP.
@@ -81,7 +81,7 @@ impl<K: Hash + Eq + Send + 'static> KeyedLimiter<K> {
         if permits == 0 {
             return Ok(Permit { _lease: None });
         }
-        self.table.take(key, &self.terms.rule, permits, Mode::Spend).map(permit)
+        Access::new(&self.table, key, &self.terms.rule).take(permits, Mode::Spend).map(permit)
     }
 
     /// Takes one permit, and waits for it if the limit has a [queue](Limit::queue).
@@ -108,9 +108,10 @@ impl<K: Hash + Eq + Send + 'static> KeyedLimiter<K> {
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
         match self.try_acquire_many(key, permits) {
-            Err(refusal) if self.terms.waits_out(&refusal) => {
-                self.table.wait(key, &self.terms, permits, || ()).await.map(permit)
-            }
+            Err(refusal) if self.terms.waits_out(&refusal) => Access::new(&self.table, key, &self.terms.rule)
+                .wait(&self.terms, permits, || ())
+                .await
+                .map(permit),
             outcome => outcome,
         }
     }
@@ -121,7 +122,7 @@ impl<K: Hash + Eq + Send + 'static> KeyedLimiter<K> {
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
-        self.table.peek(key, &self.terms.rule)
+        Access::new(&self.table, key, &self.terms.rule).outlook(1).quota
     }
 
     /// Gives a key its full allowance back. Concurrency permits stay with their holders.
@@ -130,7 +131,7 @@ impl<K: Hash + Eq + Send + 'static> KeyedLimiter<K> {
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
-        self.table.reset(key, &self.terms.rule);
+        Access::new(&self.table, key, &self.terms.rule).reset();
     }
 
     /// How many keys are in memory.

@@ -33,24 +33,19 @@
 #![warn(missing_docs, missing_debug_implementations)]
 #![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used))]
 
-// Dependencies run one way, from the first of these to the last.
-mod http;
-
-mod limiter;
-
-mod keyed;
-
-mod policy;
-
-mod client;
-mod observe;
-mod rejection;
-
-mod store;
-
+// Dependencies run one way: http → limiter, keyed → policy → client, observe, rejection → store →
+// algorithm. Any of them may use `error`, `lock` and `warning`.
 mod algorithm;
+mod client;
 mod error;
+mod http;
+mod keyed;
+mod limiter;
 mod lock;
+mod observe;
+mod policy;
+mod rejection;
+mod store;
 mod warning;
 
 #[doc(hidden)]

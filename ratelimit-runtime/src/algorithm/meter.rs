@@ -58,12 +58,12 @@ pub(crate) trait Meter {
         Receipt { at: now, used: self.used(rule, now), pace: rule.pace }
     }
 
-    /// Brings the usage up to `now`, and spends `permits` if they fit.
+    /// Brings the usage up to `now`, and says whether `permits` fit. If so it `spends` them, or not.
     #[inline(always)]
-    fn admit(&mut self, rule: &Rule, now: Micros, permits: u64) -> bool {
+    fn admit(&mut self, rule: &Rule, now: Micros, permits: u64, spends: bool) -> bool {
         self.expire(rule, now);
         let fits = self.fits(rule, now, permits);
-        if fits {
+        if fits && spends {
             self.spend(rule, now, permits);
         }
         fits

@@ -83,6 +83,6 @@ impl Meter for Usage {
         fn spend(self: &mut Self, rule: &Rule, now: Micros, permits: u64);
         fn refund(self: &mut Self, rule: &Rule, now: Micros, receipt: Receipt, permits: u64);
         fn pack(self: &Self) -> Option<u64>;
-        fn admit(self: &mut Self, rule: &Rule, now: Micros, permits: u64) -> bool;
+        fn admit(self: &mut Self, rule: &Rule, now: Micros, permits: u64, spends: bool) -> bool;
     }
 }

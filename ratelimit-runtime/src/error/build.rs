@@ -11,96 +11,46 @@ pub struct BuildError(Vec<Problem>);
 /// One thing that is wrong with a limiter's set-up.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
+#[expect(missing_docs, reason = "the variants describe their fields")]
 pub enum Problem {
-    /// A name is used, and no policy has it.
+    /// No policy has a `name` that a `handler` uses, or else a group or a handle. `nearest` is most like it.
     #[error("{} the policy {name:?}, which is not declared{}", user(handler.as_ref()), hint(nearest.as_deref()))]
     #[non_exhaustive]
-    UnknownPolicy {
-        /// The name as it was written.
-        name: String,
-        /// The handler that uses it, unless a group or a handle does.
-        handler: Option<HandlerInfo>,
-        /// The declared name that is most like it.
-        nearest: Option<String>,
-    },
+    UnknownPolicy { name: String, handler: Option<HandlerInfo>, nearest: Option<String> },
     /// `policies!` lists a name that no policy has.
     #[error("`policies!` ({file}:{line}) lists {name:?}, which is not declared{}", hint(nearest.as_deref()))]
     #[non_exhaustive]
-    ListedButMissing {
-        /// The name as it was written.
-        name: String,
-        /// The file with the list.
-        file: &'static str,
-        /// The list's line.
-        line: u32,
-        /// The declared name that is most like it.
-        nearest: Option<String>,
-    },
+    ListedButMissing { name: String, file: &'static str, line: u32, nearest: Option<String> },
     /// Two policies have one name, or the global limit is set twice.
     #[error("the policy {name:?} is declared more than once; join its limits with `.and`")]
     #[non_exhaustive]
-    Duplicate {
-        /// The name.
-        name: String,
-    },
+    Duplicate { name: String },
     /// A name is not fit for a header, a log and a Redis key, or is `global`.
     #[error(
         "{name:?} cannot name a policy: use 1 to 64 ASCII letters, digits or `-_.:/`, other than \"global\""
     )]
     #[non_exhaustive]
-    BadName {
-        /// The name.
-        name: String,
-    },
-    /// A limit's numbers are impossible.
+    BadName { name: String },
+    /// A limit's numbers are impossible. A [`KeyedLimiter`](crate::KeyedLimiter)'s has no `policy`.
     #[error("{}{error}", policy.as_ref().map(|name| format!("policy {name:?}: ")).unwrap_or_default())]
     #[non_exhaustive]
-    Limit {
-        /// The limit's policy, unless it is a [`KeyedLimiter`](crate::KeyedLimiter)'s.
-        policy: Option<String>,
-        /// What is wrong.
-        error: LimitError,
-    },
+    Limit { policy: Option<String>, error: LimitError },
     /// A handler's cost is above one of its limits.
     #[error("{handler} costs {cost}, but the policy {policy:?} never has more than {limit}")]
     #[non_exhaustive]
-    CostTooHigh {
-        /// The handler.
-        handler: HandlerInfo,
-        /// The policy with the limit.
-        policy: String,
-        /// The handler's cost.
-        cost: u64,
-        /// The limit.
-        limit: u64,
-    },
+    CostTooHigh { handler: HandlerInfo, policy: String, cost: u64, limit: u64 },
     /// A handler's policies cannot apply together.
     #[error("{handler} {conflict}")]
     #[non_exhaustive]
-    Conflict {
-        /// The handler.
-        handler: HandlerInfo,
-        /// What stands in the way.
-        conflict: String,
-    },
+    Conflict { handler: HandlerInfo, conflict: String },
     /// A policy is put together wrongly.
     #[error("policy {policy:?}: {fault}")]
     #[non_exhaustive]
-    Policy {
-        /// The policy.
-        policy: String,
-        /// What is wrong, and how to mend it.
-        fault: String,
-    },
+    Policy { policy: String, fault: String },
     /// One of the limiter's own settings is impossible.
     #[error("`{setting}`: {fault}")]
     #[non_exhaustive]
-    Setting {
-        /// The setting's name.
-        setting: &'static str,
-        /// What is wrong, and how to mend it.
-        fault: String,
-    },
+    Setting { setting: &'static str, fault: String },
 }
 
 /// Where an annotated handler is.

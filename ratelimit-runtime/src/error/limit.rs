@@ -5,36 +5,20 @@ use humantime::format_duration;
 /// What is impossible about a [`Limit`](crate::Limit).
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
+#[expect(missing_docs, reason = "the variants describe their fields")]
 pub enum LimitError {
     /// A count is zero, or above its maximum.
     #[error("`{setting}` is {value}, and must be from 1 to {max}")]
     #[non_exhaustive]
-    Count {
-        /// The setting's name.
-        setting: &'static str,
-        /// Its value.
-        value: u64,
-        /// The most that it may be.
-        max: u64,
-    },
+    Count { setting: &'static str, value: u64, max: u64 },
     /// A time is under 1 ms, or over 366 days.
     #[error("`{setting}` is {}, and must be from 1 ms to 366 days", format_duration(*value))]
     #[non_exhaustive]
-    Time {
-        /// The setting's name.
-        setting: &'static str,
-        /// Its value.
-        value: Duration,
-    },
+    Time { setting: &'static str, value: Duration },
     /// A setting belongs to another algorithm.
     #[error("`{setting}` applies only to {applies_to}")]
     #[non_exhaustive]
-    Misplaced {
-        /// The setting's name.
-        setting: &'static str,
-        /// The algorithms that have it.
-        applies_to: &'static str,
-    },
+    Misplaced { setting: &'static str, applies_to: &'static str },
     /// A token bucket's burst is out of all proportion to its rate.
     #[error("the bucket would take over ten years to refill; lower `burst` or raise the rate")]
     SlowRefill,

@@ -72,13 +72,9 @@ impl RequestContext {
     ///
     /// The outermost checkpoint with quota headers writes them for all, as late as can be.
     #[inline(always)]
-    pub fn record(
-        &mut self,
-        checkpoint: Checkpoint<'_>,
-        client: Option<Address>,
-        claims: Claims,
-    ) -> Option<Settlement> {
-        let (awaits_response, config) = (checkpoint.awaits_response(&claims), checkpoint.config);
+    pub fn record(&mut self, checkpoint: Checkpoint<'_>, claims: Claims) -> Option<Settlement> {
+        let awaits_response = checkpoint.awaits_response(&claims);
+        let Checkpoint { config, client, .. } = checkpoint;
         let writes_quota = config.quota_headers.is_some() && !mem::replace(&mut self.has_quota_writer, true);
         let is_layer = matches!(*checkpoint.target, Target::Global);
         if checkpoint.lifted.is_none() {

@@ -105,8 +105,8 @@ where
         };
         let client = context.client(request.headers(), request.extensions());
         let target = Cow::Owned(Target::Handler(declaration));
-        let checkpoint = Checkpoint { config: config.clone(), target, lifted: None };
-        pass(checkpoint, None, client, request, Call { function, state, extractors: PhantomData })
+        let checkpoint = Checkpoint { config: config.clone(), client, target, lifted: None };
+        pass(checkpoint, None, request, Call { function, state, extractors: PhantomData })
     }
 }
 

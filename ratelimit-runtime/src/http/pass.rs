@@ -14,10 +14,7 @@ use super::{
     probe::Route,
     response::respond,
 };
-use crate::{
-    client::Address,
-    limiter::{Admission, Checkpoint, Claims, Stop, Subject, Surroundings, Target},
-};
+use crate::limiter::{Admission, Checkpoint, Claims, Stop, Subject, Surroundings, Target};
 
 /// What lies behind a checkpoint.
 pub(super) trait Next<B> {
@@ -52,16 +49,15 @@ where
 pub(super) fn pass<B: Send + 'static, N: Next<B>>(
     checkpoint: Checkpoint<'_>,
     route: Option<&Route>,
-    client: Option<Address>,
     request: Request<B>,
     next: N,
 ) -> ResponseFuture<N::Future> {
     let (mut head, body) = request.into_parts();
-    match admit(checkpoint, route, client, &mut head) {
+    match admit(checkpoint, route, &mut head) {
         // With nothing to drop should the call panic, its future is built in place.
         Ok(None) => ResponseFuture::new(next.call(Request::from_parts(head, body)), None),
         Ok(settlement) => ResponseFuture::new(next.call(Request::from_parts(head, body)), settlement),
-        Err(unfinished) => go_on(unfinished, client, Request::from_parts(head, body), next),
+        Err(unfinished) => go_on(unfinished, Request::from_parts(head, body), next),
     }
 }
 
@@ -69,39 +65,35 @@ pub(super) fn pass<B: Send + 'static, N: Next<B>>(
 fn admit(
     checkpoint: Checkpoint<'_>,
     route: Option<&Route>,
-    client: Option<Address>,
     head: &mut Parts,
 ) -> Result<Option<Settlement>, Box<(Admission, Stop)>> {
     let mut claims = Claims::new();
-    if let Err(stop) = checkpoint.admit(&mut Subject::new(head, client), &mut claims) {
-        return Err(Box::new((
-            Admission::new(&checkpoint, claims, surroundings(&checkpoint, route, head)),
-            stop,
-        )));
+    if let Err(stop) = checkpoint.admit(&mut Subject::Request(head), &mut claims) {
+        let surroundings = surroundings(&checkpoint, route, head);
+        return Err(Box::new((Admission::new(&checkpoint, claims, surroundings), stop)));
     }
     // Past a handler, only the response can need a record.
     if route.is_none() && checkpoint.config.quota_headers.is_none() && !checkpoint.awaits_response(&claims) {
         return Ok(None);
     }
-    Ok(RequestContext::of_mut(&mut head.extensions).record(checkpoint, client, claims))
+    Ok(RequestContext::of_mut(&mut head.extensions).record(checkpoint, claims))
 }
 
 #[cold]
 #[inline(never)]
 fn go_on<B: Send + 'static, N: Next<B>>(
     unfinished: Box<(Admission, Stop)>,
-    client: Option<Address>,
     request: Request<B>,
     next: N,
 ) -> ResponseFuture<N::Future> {
     let (next, (mut head, body)) = (next.detach(), request.into_parts());
     ResponseFuture::boxed(async move {
         let (mut admission, stop) = *unfinished;
-        let outcome = admission.finish(stop, &mut Subject::new(&mut head, client)).await;
+        let outcome = admission.finish(stop, &mut Subject::Request(&mut head)).await;
         match outcome {
             Ok(claims) => {
                 let context = RequestContext::of_mut(&mut head.extensions);
-                let settlement = context.record(admission.checkpoint.detached(), client, claims);
+                let settlement = context.record(admission.checkpoint.detached(), claims);
                 ResponseFuture::new(next(Request::from_parts(head, body)), settlement).await
             }
             Err(rejection) => <N::Future as Future>::Output::answer(respond(rejection, head).await),
@@ -116,8 +108,6 @@ fn surroundings(checkpoint: &Checkpoint<'_>, route: Option<&Route>, head: &mut P
         context.map(|context| (context.share().clone(), context.config.clone())).unzip();
     let is_layer = matches!(*checkpoint.target, Target::Global);
     let innermost = if is_layer { Some(checkpoint.config.clone()) } else { innermost.flatten() };
-    Surroundings {
-        behind,
-        ahead: route.map(|route| route.checkpoints_ahead(innermost, head)).unwrap_or_default(),
-    }
+    let ahead = route.map(|route| route.checkpoints_ahead(innermost, head));
+    Surroundings { behind, ahead: ahead.unwrap_or_default() }
 }

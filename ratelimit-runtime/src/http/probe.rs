@@ -16,7 +16,13 @@ use axum::{
     http::{Extensions, Method, request::Parts},
 };
 
-use crate::limiter::{Checkpoint, Declaration, RateLimiter, Snapshot, Target};
+use crate::{
+    client::Address,
+    limiter::{Checkpoint, Declaration, RateLimiter, Snapshot, Target},
+};
+
+/// The config and the client that a request is checked with.
+pub(super) type Arrival = (Snapshot, Option<Address>);
 
 /// One of our layers on one route.
 #[derive(Debug)]
@@ -98,40 +104,33 @@ impl Route {
     #[inline]
     pub fn checkpoint(
         &self,
-        config: Snapshot,
+        (config, client): Arrival,
         method: &Method,
         extensions: &Extensions,
     ) -> Option<Checkpoint<'_>> {
         let nearer = self.nearest.filter(|nearest| nearest.is_exempt || self.id.is_some());
         let lifted = nearer.map(|nearer| salt(nearer, method, extensions));
-        Some(Checkpoint { config, target: Cow::Borrowed(self.target.as_ref()?), lifted })
+        Some(Checkpoint { config, client, target: Cow::Borrowed(self.target.as_ref()?), lifted })
     }
 
     /// `innermost` is the config of the last limiter whose layer the request has passed.
     pub fn checkpoints_ahead(
         &self,
         mut innermost: Option<Snapshot>,
-        request: &Parts,
+        head: &Parts,
     ) -> Vec<Checkpoint<'static>> {
+        let Parts { method, headers, extensions, .. } = head;
+        let arrive = |config: Snapshot| (config.clone(), config.resolver.client(headers, extensions));
         let (mut checkpoints, mut next) = (Vec::new(), &self.ahead);
         while let Some(Found::Layer(route)) = next {
             let config = route.limiter.config();
-            if route.id.is_none() {
-                innermost = Some(config.clone());
-            }
-            checkpoints.extend(
-                route
-                    .checkpoint(config, &request.method, &request.extensions)
-                    .map(|checkpoint| checkpoint.detached()),
-            );
+            innermost = if route.id.is_none() { Some(config.clone()) } else { innermost };
+            checkpoints.extend(route.checkpoint(arrive(config), method, extensions).map(|it| it.detached()));
             next = &route.ahead;
         }
-        if let (Some(Found::Handler(declaration)), Some(config)) = (next, innermost) {
-            checkpoints.push(Checkpoint {
-                config,
-                target: Cow::Owned(Target::Handler(declaration)),
-                lifted: None,
-            });
+        if let (Some(Found::Handler(declaration)), Some((config, client))) = (next, innermost.map(arrive)) {
+            let target = Cow::Owned(Target::Handler(declaration));
+            checkpoints.push(Checkpoint { config, client, target, lifted: None });
         }
         checkpoints
     }

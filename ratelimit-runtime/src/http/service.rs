@@ -13,12 +13,9 @@ use super::{
     context::RequestContext,
     future::ResponseFuture,
     pass::pass,
-    probe::{self, Found, Route},
+    probe::{self, Arrival, Found, Route},
 };
-use crate::{
-    client::Address,
-    limiter::{Lifts, Snapshot, Target},
-};
+use crate::limiter::{Lifts, Target};
 
 /// A route behind a [`RateLimitLayer`](crate::RateLimitLayer) or a [`GroupLayer`](crate::GroupLayer).
 #[derive(Debug)]
@@ -58,17 +55,14 @@ where
             Some(_) => Some(enter_group(route, &request)),
             None => enter_exempt_group(route, &request),
         };
-        if let Some((config, client)) = entry
-            && let Some(checkpoint) = route.checkpoint(config, request.method(), request.extensions())
+        if let Some(checkpoint) =
+            entry.and_then(|it| route.checkpoint(it, request.method(), request.extensions()))
         {
-            return pass(checkpoint, Some(route), client, request, &mut self.inner);
+            return pass(checkpoint, Some(route), request, &mut self.inner);
         }
         ResponseFuture::new(self.inner.call(request), None)
     }
 }
-
-/// The config and the client that a request is checked with.
-type Arrival = (Snapshot, Option<Address>);
 
 /// `None` if there is nothing more to do than bring the limiter to the handlers.
 #[inline]

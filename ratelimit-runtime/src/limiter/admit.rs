@@ -8,10 +8,11 @@ use super::{
     checkpoint::{Checkpoint, Stop},
     claim::{Claim, Claims, Origin},
     compiled::Compiled,
+    draw::Draft,
     partition::Subject,
-    refuse::refuse,
+    refuse::Surroundings,
     report::{report, watch_leases},
-    reservation::{Reservation, Reservations},
+    reservation::Reservation,
     waiting::wait,
 };
 use crate::{
@@ -25,8 +26,8 @@ impl Checkpoint<'_> {
     /// [`Admission`] to go on with.
     #[inline(always)]
     pub fn admit(&self, subject: &mut Subject<'_>, claims: &mut Claims) -> Result<(), Stop> {
-        if !self.exempts(subject) {
-            self.claim(subject, claims)?;
+        if !self.exempts_client() {
+            Draft { at: self, subject, claims }.draw()?;
             if claims.len() > 1 && !self.is_in_order(claims) {
                 self.put_in_order(claims)?;
             }
@@ -57,10 +58,7 @@ impl Checkpoint<'_> {
     fn tell_admitted(&self, claims: &mut [Claim], over_limit: &[(Claim, Refusal)]) {
         for (policy, _) in self.policies().flatten().filter(|_| self.lifted.is_none()) {
             if !over_limit.iter().any(|(claim, _)| claim.policy(&self.config).name == policy.name) {
-                self.config
-                    .setup
-                    .watch
-                    .tell(Event::Request { policy: &policy.name, outcome: Outcome::Admitted });
+                self.config.tell(Event::Request { policy: &policy.name, outcome: Outcome::Admitted });
             }
         }
         watch_leases(&self.config, claims);
@@ -99,13 +97,6 @@ fn look_ahead(config: &Compiled, claims: &[Claim]) -> Result<(), Stop> {
     Ok(())
 }
 
-/// The checkpoints on either side of one, which a retry must pass too.
-#[derive(Default)]
-pub(crate) struct Surroundings {
-    pub behind: Option<Reservations>,
-    pub ahead: Vec<Checkpoint<'static>>,
-}
-
 /// A request that a checkpoint could not admit at once. If dropped, it gives back what it took.
 pub(crate) struct Admission {
     pub checkpoint: Checkpoint<'static>,
@@ -128,12 +119,12 @@ impl Admission {
             outcome = match outcome {
                 Ok(()) => take(config, claims).map(|()| stage += 1),
                 Err(Stop::Plans) => {
-                    let chosen = self.checkpoint.await_plans(subject, claims).await;
+                    let chosen = Draft { at: &self.checkpoint, subject, claims }.await_plans().await;
                     chosen.and_then(|()| self.checkpoint.put_in_order(claims))
                 }
                 Err(Stop::Wait) => {
                     let behind = self.surroundings.behind.as_ref();
-                    let outcome = wait(config, claims, behind, subject.client).await;
+                    let outcome = wait(config, claims, behind, self.checkpoint.client_group()).await;
                     if let Some(mut behind) = behind.map(|behind| behind.lock()) {
                         let nearest_first = behind.iter_mut().enumerate().rev();
                         self.stages
@@ -150,15 +141,15 @@ impl Admission {
                     self.stages[0].0.give_back();
                     let refused = self.stages[stage].0.copy();
                     self.put_back();
-                    let Surroundings { behind, ahead } = &self.surroundings;
-                    return Err(refuse(&refused, index, refusal, behind.as_ref(), ahead, subject).await);
+                    let client = self.checkpoint.client;
+                    return Err(self.surroundings.refuse(&refused, (index, refusal), client, subject).await);
                 }
                 Err(Stop::Misconfigured(rejection)) => return Err(*rejection),
             };
         }
         self.put_back();
         for (claim, refusal) in &over_limit {
-            report(&self.checkpoint.config, claim, refusal, Outcome::WouldRefuse(refusal.reason), subject);
+            report(&self.checkpoint.config, claim, refusal, self.checkpoint.client, subject);
         }
         let mut claims = mem::take(&mut self.stages[0].0.claims);
         self.checkpoint.tell_admitted(&mut claims, &over_limit);

@@ -154,25 +154,21 @@ impl Builder {
     ///
     /// # Errors
     /// With every problem that there is.
-    pub fn build(self) -> Result<RateLimiter, BuildError> {
+    #[cfg_attr(not(feature = "redis"), expect(unused_mut))]
+    pub fn build(mut self) -> Result<RateLimiter, BuildError> {
         #[cfg(feature = "redis")]
-        let Self { spec, setup, configs, problems, .. } = self.with_redis();
-        #[cfg(not(feature = "redis"))]
-        let Self { spec, setup, configs, problems } = self;
-        RateLimiter::new(spec, setup, configs, problems)
-    }
-
-    #[cfg(feature = "redis")]
-    fn with_redis(mut self) -> Self {
-        let Some(redis) = self.redis.take() else { return self };
-        let watch = self.setup.watch.clone();
-        match redis.start(move |available| watch.tell(crate::Event::StoreState { available })) {
-            Ok(remote) => self.setup.remote = Some(remote),
-            Err(faults) => {
-                self.problems.extend(faults.into_iter().map(|fault| Problem::setting("store", fault)));
+        if let Some(redis) = self.redis.take() {
+            let watch = self.setup.watch.clone();
+            match redis.start(move |available| watch.tell(crate::Event::StoreState { available })) {
+                Ok(remote) => {
+                    (self.setup.remote, self.setup.digest) = (Some(remote), super::digest::Digest::shared());
+                }
+                Err(faults) => {
+                    self.problems.extend(faults.into_iter().map(|it| Problem::setting("store", it)));
+                }
             }
         }
-        self
+        RateLimiter::new(self.spec, self.setup, self.configs, self.problems)
     }
 }
 

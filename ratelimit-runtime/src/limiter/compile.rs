@@ -4,9 +4,8 @@ use std::{ops::Range, sync::Arc, time::Duration};
 
 use ahash::HashMap;
 
-use super::{
-    compiled::{Compiled, CompiledLimit, CompiledPlan, CompiledPolicy, CounterRank, MAX_LIMITS, Setup},
-    partition::Partitioner,
+use super::compiled::{
+    Compiled, CompiledLimit, CompiledPlan, CompiledPolicy, CounterRank, MAX_LIMITS, Setup,
 };
 use crate::{
     algorithm::Rule,
@@ -35,8 +34,6 @@ pub(super) fn compile(
     problems: &mut Vec<Problem>,
 ) -> Compiled {
     problems.extend(general_problems(&spec));
-    let partitioner = previous
-        .map_or_else(|| Partitioner::new(setup.remote.is_some()), |previous| previous.partitioner.clone());
     let config = Compiled {
         setup,
         enabled: spec.enabled,
@@ -44,7 +41,7 @@ pub(super) fn compile(
         allow: Networks::new(&spec.allow),
         status: spec.status,
         quota_headers: spec.quota_headers,
-        partitioner: partitioner.grouping_by(spec.ipv6_prefix),
+        ipv6_prefix: spec.ipv6_prefix,
         global: None,
         policy_names: HashMap::default(),
         counter_names: HashMap::default(),

@@ -2,13 +2,13 @@
 
 use std::{fmt, ops::Range, sync::Arc};
 
-use ahash::HashMap;
+use ahash::{HashMap, RandomState};
 use axum::{http::StatusCode, response::Response};
 
-use super::{partition::Partitioner, registry::Scope, waiting_room::WaitingRoom};
+use super::{digest::Digest, registry::Scope, waiting_room::WaitingRoom};
 use crate::{
     client::{Networks, Resolver},
-    observe::{Throttle, Watch},
+    observe::{Event, Throttle, Watch},
     policy::{Key, Options, Planner},
     rejection::{QuotaHeaders, Responder},
     store::{Counter, Remote, Terms},
@@ -24,6 +24,9 @@ pub(super) struct Setup {
     pub scope: Scope,
     pub on_rejected: Option<Responder>,
     pub remote: Option<Remote>,
+    pub digest: Digest,
+    /// Secret, so that no client can make one salted partition meet another.
+    pub salter: RandomState,
     pub watch: Watch,
     pub waiting_room: WaitingRoom,
 }
@@ -35,7 +38,7 @@ pub(crate) struct Compiled {
     pub(super) allow: Networks,
     pub(super) status: StatusCode,
     pub quota_headers: Option<QuotaHeaders>,
-    pub(super) partitioner: Partitioner,
+    pub(super) ipv6_prefix: u8,
     /// These three hold indices into the lists below.
     pub(super) global: Option<usize>,
     pub(super) policy_names: HashMap<Arc<str>, usize>,
@@ -58,6 +61,13 @@ pub(super) struct CompiledPolicy {
     pub refusals: Throttle,
     pub complaints: Throttle,
     pub fallback_warning: FirstTime,
+}
+
+impl CompiledPolicy {
+    #[inline]
+    pub fn limits(&self, is_lifted: bool) -> Range<usize> {
+        if is_lifted { self.shadows.clone() } else { self.limits.clone() }
+    }
 }
 
 pub(super) struct CompiledPlan {
@@ -147,6 +157,10 @@ impl Compiled {
     #[inline]
     pub fn has_global(&self) -> bool {
         self.global.is_some()
+    }
+
+    pub(super) fn tell(&self, event: Event<'_>) {
+        self.setup.watch.tell(event);
     }
 
     pub fn is_of_same_limiter(&self, other: &Self) -> bool {

@@ -37,15 +37,18 @@ enum HashFunction {
     Shared(sha2::Sha256),
 }
 
-impl Digest {
-    pub fn new(is_shared: bool) -> Self {
+impl Default for Digest {
+    fn default() -> Self {
         let random = RandomState::new();
-        let function = match is_shared {
-            #[cfg(feature = "redis")]
-            true => HashFunction::Shared(sha2::Sha256::default()),
-            _ => HashFunction::Private(SipHasher13::new_with_keys(random.hash_one(0), random.hash_one(1))),
-        };
-        Self { function, length: 0 }
+        let hasher = SipHasher13::new_with_keys(random.hash_one(0), random.hash_one(1));
+        Self { function: HashFunction::Private(hasher), length: 0 }
+    }
+}
+
+impl Digest {
+    #[cfg(feature = "redis")]
+    pub fn shared() -> Self {
+        Self { function: HashFunction::Shared(sha2::Sha256::default()), length: 0 }
     }
 
     #[inline]

@@ -3,11 +3,13 @@
 use std::{borrow::Cow, fmt, net::IpAddr, sync::Arc};
 
 use super::{
-    admit::{Admission, Surroundings},
+    admit::Admission,
     checkpoint::{Checkpoint, Stop, Target},
     claim::Claims,
+    draw::Draft,
     partition::Subject,
     rate_limiter::RateLimiter,
+    refuse::Surroundings,
     reservation::Reservation,
 };
 use crate::{
@@ -75,8 +77,7 @@ impl PolicyHandle {
         key: impl Into<ManualKey<'_>>,
         cost: u64,
     ) -> Result<Reservation, Rejection> {
-        let (checkpoint, mut claims) = (self.checkpoint(), Claims::new());
-        let subject = &mut key.into().subject(cost);
+        let ((checkpoint, ref mut subject), mut claims) = (self.meet(key.into(), cost), Claims::new());
         if let Err(stop) = checkpoint.admit(subject, &mut claims) {
             let mut admission = Admission::new(&checkpoint, claims, Surroundings::default());
             claims = Box::pin(admission.finish(stop, subject)).await?;
@@ -112,13 +113,18 @@ impl PolicyHandle {
         result.map_err(|refusal| self.unavailable(refusal))
     }
 
-    fn checkpoint(&self) -> Checkpoint<'_> {
-        Checkpoint { config: self.limiter.config(), target: Cow::Borrowed(&self.target), lifted: None }
+    fn meet<'k>(
+        &self,
+        ManualKey { text, client }: ManualKey<'k>,
+        cost: u64,
+    ) -> (Checkpoint<'_>, Subject<'k>) {
+        let (config, target) = (self.limiter.config(), Cow::Borrowed(&self.target));
+        (Checkpoint { config, client, target, lifted: None }, Subject::ByHand { text, cost })
     }
 
     fn claims(&self, key: ManualKey<'_>) -> Result<Reservation, Rejection> {
-        let (checkpoint, mut claims) = (self.checkpoint(), Claims::new());
-        match checkpoint.claim(&mut key.subject(1), &mut claims) {
+        let ((checkpoint, ref mut subject), mut claims) = (self.meet(key, 1), Claims::new());
+        match (Draft { at: &checkpoint, subject, claims: &mut claims }).draw() {
             Err(Stop::Misconfigured(rejection)) => Err(*rejection),
             _ => Ok(Reservation::new(checkpoint.config, claims)),
         }
@@ -126,12 +132,6 @@ impl PolicyHandle {
 
     fn unavailable(&self, refusal: Refusal) -> Rejection {
         Rejection::without_limit(&self.name, refusal.reason())
-    }
-}
-
-impl<'a> ManualKey<'a> {
-    fn subject(self, cost: u64) -> Subject<'a> {
-        Subject { request: None, client: self.client, text: self.text, cost }
     }
 }
 

@@ -7,13 +7,15 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
-use ahash::RandomState;
 use axum::{
     extract::{FromRequestParts, MatchedPath, RawPathParams},
     http::request::Parts,
 };
 
-use super::digest::{Digest, Tag};
+use super::{
+    checkpoint::Checkpoint,
+    digest::{Digest, Tag},
+};
 use crate::{
     client::Address,
     policy::{Key, Source},
@@ -24,94 +26,71 @@ use crate::{
 const IPV4: u128 = 0xffff_ffff << 96;
 const EVERYONE: u128 = 0xffff_fffe << 96;
 
-/// Who is asking: a request, or a key that was given by hand.
-pub(crate) struct Subject<'a> {
-    pub request: Option<&'a mut Parts>,
-    pub client: Option<Address>,
-    pub text: Option<&'a str>,
-    /// Multiplies any that an attribute or a policy gives.
-    pub cost: u64,
+/// What is asking, apart from its address.
+pub(crate) enum Subject<'a> {
+    Request(&'a mut Parts),
+    ByHand { text: Option<&'a str>, cost: u64 },
 }
 
-impl<'a> Subject<'a> {
+impl Subject<'_> {
     #[inline]
-    pub fn new(request: &'a mut Parts, client: Option<Address>) -> Self {
-        Self { request: Some(request), client, text: None, cost: 1 }
+    pub fn request(&self) -> Option<&Parts> {
+        if let Self::Request(request) = self { Some(request) } else { None }
     }
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Located {
-    pub partition: Partition,
-    /// The subject lacked the key, and is counted under its address.
-    pub fell_back: bool,
-}
-
-#[derive(Clone)]
-pub(super) struct Partitioner {
-    digest: Digest,
-    /// Secret, so that no client can make one salted partition meet another.
-    salter: RandomState,
-    ipv6_prefix: u8,
-}
-
-impl Partitioner {
-    pub fn new(is_shared: bool) -> Self {
-        Self { digest: Digest::new(is_shared), salter: RandomState::new(), ipv6_prefix: 128 }
-    }
-
-    pub fn grouping_by(self, ipv6_prefix: u8) -> Self {
-        Self { ipv6_prefix, ..self }
-    }
-
-    /// `None` if the subject has neither the key nor an address.
-    #[inline]
-    pub fn locate(&self, key: &Key, subject: &mut Subject<'_>) -> Option<Located> {
-        let whole = match (&key.source, subject.client) {
-            (Source::Ip, Some(client)) => self.address_group(client),
-            (Source::Everyone, _) => EVERYONE,
+impl Checkpoint<'_> {
+    /// Also says if the subject lacked the key, and is counted under its address. `None` if it has neither.
+    #[inline(always)]
+    pub(super) fn locate(&self, key: &Key, subject: &mut Subject<'_>) -> Option<(Partition, bool)> {
+        let whole = match (&key.source, self.client, self.lifted) {
+            (.., Some(salt)) => self.client_group() ^ u128::from(self.config.setup.salter.hash_one(salt)),
+            (Source::Ip, Some(client), _) => self.address_group(client),
+            (Source::Everyone, ..) => EVERYONE,
             _ => return self.locate_by_digest(key, subject),
         };
-        Some(Located { partition: whole.into(), fell_back: false })
+        Some((whole.into(), false))
     }
 
-    fn locate_by_digest(&self, key: &Key, subject: &mut Subject<'_>) -> Option<Located> {
-        let mut digest = self.digest.clone();
-        digest.push(Tag::Kind, key.kind.as_bytes());
-        let mut fell_back = false;
-        if self.write(key, subject, &mut digest).is_none() {
-            digest = self.digest.clone();
+    fn locate_by_digest(&self, key: &Key, subject: &mut Subject<'_>) -> Option<(Partition, bool)> {
+        let start = || {
+            let mut digest = self.config.setup.digest.clone();
             digest.push(Tag::Kind, key.kind.as_bytes());
+            digest
+        };
+        let (mut digest, mut fell_back) = (start(), false);
+        if self.write(key, subject, &mut digest).is_none() {
+            digest = start();
             // Text alone for a pair would put all addresses under one counter.
-            if let Some(text) = subject.text.filter(|_| !matches!(key.source, Source::And(_))) {
+            if let (Subject::ByHand { text: Some(text), .. }, false) =
+                (subject, matches!(key.source, Source::And(_)))
+            {
                 digest.push(Tag::Text, text.as_bytes());
             } else {
-                digest.push(Tag::Fallback, &self.address_group(subject.client?).to_be_bytes());
+                digest.push(Tag::Fallback, &self.address_group(self.client?).to_be_bytes());
                 fell_back = true;
             }
         }
-        Some(Located { partition: digest.finish(), fell_back })
+        Some((digest.finish(), fell_back))
     }
 
-    /// A client's partition, apart from all with another `salt`. Those with no address are one client.
-    #[inline]
-    pub fn of_client(&self, client: Option<Address>, salt: [u64; 2]) -> Partition {
-        let Partition { high, low } = client.map_or(EVERYONE, |client| self.address_group(client)).into();
-        Partition { high, low: low ^ self.salter.hash_one(salt) }
+    /// Those with no address are one client.
+    pub(super) fn client_group(&self) -> u128 {
+        self.client.map_or(EVERYONE, |client| self.address_group(client))
     }
 
     #[inline]
     fn address_group(&self, client: Address) -> u128 {
         match client.ipv4() {
             Some(address) => IPV4 | u128::from(address.to_bits()) << 64,
-            None => client.0 & u128::MAX << (128 - self.ipv6_prefix),
+            None => client.0 & u128::MAX << (128 - self.config.ipv6_prefix),
         }
     }
 
     fn write(&self, key: &Key, subject: &mut Subject<'_>, digest: &mut Digest) -> Option<()> {
-        match (&key.source, subject.request.as_deref_mut()) {
+        match (&key.source, &mut *subject) {
             (Source::Everyone, _) => {}
-            (Source::Ip, _) => digest.push(Tag::Address, &self.address_group(subject.client?).to_be_bytes()),
+            (Source::Ip, _) => digest.push(Tag::Address, &self.address_group(self.client?).to_be_bytes()),
             (Source::Value(value), _) => digest.push(Tag::Value, value.as_bytes()),
             (Source::And(pair), _) => pair.iter().try_for_each(|key| self.write(key, subject, digest))?,
             (Source::Or(pair), _) => {
@@ -122,20 +101,21 @@ impl Partitioner {
                     self.write(key, subject, digest)
                 })?;
             }
-            (Source::Manual, _) | (_, None) => digest.push(Tag::Text, subject.text?.as_bytes()),
-            (Source::Header(name), Some(request)) => {
+            (_, Subject::ByHand { text, .. }) => digest.push(Tag::Text, text.as_ref()?.as_bytes()),
+            (Source::Manual, _) => return None,
+            (Source::Header(name), Subject::Request(request)) => {
                 let value = request.headers.get(name.as_ref()?).filter(|value| !value.is_empty())?;
                 digest.push(Tag::Text, value.as_bytes());
             }
-            (Source::Route, Some(request)) => {
+            (Source::Route, Subject::Request(request)) => {
                 digest.push(Tag::Text, request.extensions.get::<MatchedPath>()?.as_str().as_bytes());
             }
-            (Source::PathParam(name), Some(request)) => {
+            (Source::PathParam(name), Subject::Request(request)) => {
                 let params = path_params(request)?;
                 let (_, value) = params.iter().find(|(param, _)| *param == &**name)?;
                 digest.push(Tag::Text, value.as_bytes());
             }
-            (Source::Computed(read), Some(request)) => {
+            (Source::Computed(read), Subject::Request(request)) => {
                 read(request, digest)?;
                 digest.close(Tag::Text);
             }

@@ -12,62 +12,73 @@ use super::{
 };
 use crate::{
     algorithm::Quota,
-    observe::Outcome,
+    client::Address,
     rejection::{Announcement, Rejection},
     store::{Freshness, Outlook, Refusal},
 };
 
-/// For a `refusal` by the claim at `index`.
-#[cold]
-pub(super) async fn refuse(
-    Reservation { config, claims, .. }: &Reservation,
-    index: usize,
-    mut refusal: Refusal,
-    behind: Option<&Reservations>,
-    ahead: &[Checkpoint<'_>],
-    subject: &mut Subject<'_>,
-) -> Rejection {
-    let mut around = Vec::new();
-    for reservation in behind.map(|behind| behind.lock()).iter_mut().flat_map(|behind| behind.iter_mut()) {
-        // A request that a limit refuses is no miss.
-        reservation.lift(Lifts::Everything);
-        around.push(reservation.copy());
-    }
+/// The checkpoints on either side of one, which a retry must pass too.
+#[derive(Default)]
+pub(crate) struct Surroundings {
+    pub behind: Option<Reservations>,
+    pub ahead: Vec<Checkpoint<'static>>,
+}
 
-    // Of the limits that pass or refuse together, the one with the longest wait is named.
-    let mut refuser = &claims[index];
-    let is_over_limit = Rejection::status_for(refusal.reason).is_none();
-    let is_known = is_over_limit && !refusal.is_provisional;
-    for (_, claim) in claims.iter().enumerate().filter(|(other, _)| is_known && *other != index) {
-        if let Some(other) = obstacle(config, claim).await.filter(|other| other.outlasts(&refusal)) {
-            (refuser, refusal) = (claim, other);
+impl Surroundings {
+    /// For a refusal by the claim at an index.
+    #[cold]
+    pub(super) async fn refuse(
+        &self,
+        Reservation { config, claims, .. }: &Reservation,
+        (index, mut refusal): (usize, Refusal),
+        client: Option<Address>,
+        subject: &mut Subject<'_>,
+    ) -> Rejection {
+        let mut around = Vec::new();
+        for reservation in
+            self.behind.as_ref().map(|behind| behind.lock()).iter_mut().flat_map(|behind| behind.iter_mut())
+        {
+            // A request that a limit refuses is no miss.
+            reservation.lift(Lifts::Everything);
+            around.push(reservation.copy());
         }
-    }
-    let status = Rejection::status_for(refusal.reason).unwrap_or(config.status);
 
-    let mut longest = (&**config, refuser);
-    if let (Some(_), Some(request)) = (refusal.retry_after(), subject.request.as_deref_mut()) {
-        around.extend(ahead.iter().map(|checkpoint| checkpoint.foresee(request)));
-        for Reservation { config, claims, .. } in &around {
-            for claim in claims {
-                // A pending permit of this request's comes back, unless a refusal counts.
-                let stays = || claim.grant.is_some() && claim.limit(config).counts(&status.into_response());
-                if let Some(other) = obstacle(config, claim).await
-                    && other.wait > refusal.wait
-                    && (!other.is_provisional || stays())
-                {
-                    refusal.wait = other.wait;
-                    longest = if config.quota_headers.is_some() { (config, claim) } else { longest };
+        // Of the limits that pass or refuse together, the one with the longest wait is named.
+        let mut refuser = &claims[index];
+        let is_over_limit = Rejection::status_for(refusal.reason).is_none();
+        let is_known = is_over_limit && !refusal.is_provisional;
+        for (_, claim) in claims.iter().enumerate().filter(|(other, _)| is_known && *other != index) {
+            if let Some(other) = obstacle(config, claim).await.filter(|other| other.outlasts(&refusal)) {
+                (refuser, refusal) = (claim, other);
+            }
+        }
+        let status = Rejection::status_for(refusal.reason).unwrap_or(config.status);
+
+        let mut longest = (&**config, refuser);
+        if let (Some(_), Subject::Request(request)) = (refusal.retry_after(), &mut *subject) {
+            around.extend(self.ahead.iter().map(|checkpoint| checkpoint.foresee(request)));
+            for Reservation { config, claims, .. } in &around {
+                for claim in claims {
+                    // A pending permit of this request's comes back, unless a refusal counts.
+                    let stays =
+                        || claim.grant.is_some() && claim.limit(config).counts(&status.into_response());
+                    if let Some(other) = obstacle(config, claim).await
+                        && other.wait > refusal.wait
+                        && (!other.is_provisional || stays())
+                    {
+                        refusal.wait = other.wait;
+                        longest = if config.quota_headers.is_some() { (config, claim) } else { longest };
+                    }
                 }
             }
         }
-    }
 
-    report(config, refuser, &refusal, Outcome::Refused(refusal.reason), subject);
-    let own_responder = refuser.limit(config).options.on_rejected.as_ref();
-    let responder = own_responder.or(config.setup.on_rejected.as_ref()).cloned();
-    let announcement = announce(longest.0, longest.1, &refusal).await.filter(|_| is_over_limit);
-    Rejection { policy: refuser.policy(config).name.clone(), refusal, status, announcement, responder }
+        report(config, refuser, &refusal, client, subject);
+        let own_responder = refuser.limit(config).options.on_rejected.as_ref();
+        let responder = own_responder.or(config.setup.on_rejected.as_ref()).cloned();
+        let announcement = announce(longest.0, longest.1, &refusal).await.filter(|_| is_over_limit);
+        Rejection { policy: refuser.policy(config).name.clone(), refusal, status, announcement, responder }
+    }
 }
 
 async fn outlook(config: &Compiled, claim: &Claim) -> Option<Outlook> {

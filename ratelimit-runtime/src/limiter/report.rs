@@ -7,6 +7,7 @@ use axum::extract::MatchedPath;
 use super::{claim::Claim, compiled::Compiled, partition::Subject, snapshot::Snapshot};
 use crate::{
     algorithm::Micros,
+    client::Address,
     observe::{Event, Outcome},
     store::{Grant, Lease, Lender, Reason, Refusal},
 };
@@ -18,11 +19,13 @@ pub(super) fn report(
     config: &Compiled,
     claim: &Claim,
     refusal: &Refusal,
-    outcome: Outcome,
+    client: Option<Address>,
     subject: &Subject<'_>,
 ) {
     let (policy, watch) = (claim.policy(config), &config.setup.watch);
-    watch.tell(Event::Request { policy: &policy.name, outcome });
+    let is_real = !claim.limit(config).options.report_only;
+    let outcome = if is_real { Outcome::Refused } else { Outcome::WouldRefuse };
+    watch.tell(Event::Request { policy: &policy.name, outcome: outcome(refusal.reason) });
     // An outage is logged once, by the store.
     if !tracing::enabled!(target: "ratelimit", tracing::Level::INFO)
         || refusal.reason == Reason::StoreUnavailable
@@ -32,13 +35,13 @@ pub(super) fn report(
     let Some(left_out) = policy.refusals.admit(watch.clock.now(), REFUSALS_LOGGED_PER_SECOND) else {
         return;
     };
-    let request = subject.request.as_deref();
+    let request = subject.request();
     // Only a digest has a low half, and an address is in `client` already.
     let is_digest = claim.key.low != 0 && !claim.limit(config).is_shadow;
     tracing::info!(
         target: "ratelimit",
         policy = &*policy.name,
-        client = subject.client.map(|client| display(client.ip())),
+        client = client.map(|client| display(client.ip())),
         key = is_digest.then(|| display(format!("{:016x}", claim.key.high))),
         method = request.map(|request| request.method.as_str()),
         route = request.and_then(|request| request.extensions.get()).map(MatchedPath::as_str),
@@ -46,7 +49,7 @@ pub(super) fn report(
         retry_after = refusal.retry_after().map(|wait| wait.as_secs_f64()),
         left_out = Some(left_out).filter(|left_out| *left_out > 0),
         "{}",
-        if matches!(outcome, Outcome::WouldRefuse(_)) { "request would be refused" } else { "request refused" },
+        if is_real { "request refused" } else { "request would be refused" },
     );
 }
 

@@ -74,7 +74,8 @@ impl Reservation {
 
     /// Gives back the permits of shadow limits, since the request was no miss.
     pub(crate) fn lift(&mut self, lifts: Lifts) {
-        let limit = self.claims.first().map(|claim| claim.limit(&self.config));
+        let limit =
+            self.claims.first().filter(|claim| claim.is_leased()).map(|claim| claim.limit(&self.config));
         match (lifts, limit.filter(|limit| limit.is_shadow)) {
             (_, None) => {}
             (Lifts::Groups, Some(limit)) if self.config.global == Some(limit.policy) => {}

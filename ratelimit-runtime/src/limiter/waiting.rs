@@ -10,7 +10,6 @@ use super::{
 };
 use crate::{
     algorithm::Micros,
-    client::Address,
     observe::{Event, Outcome, Watch},
     store::{Demand, Progress, Reason},
 };
@@ -21,12 +20,11 @@ pub(super) async fn wait(
     config: &Compiled,
     claims: &mut [Claim],
     behind: Option<&Reservations>,
-    client: Option<Address>,
+    client: u128,
 ) -> Result<(), Stop> {
     let Some(next) = claims.iter().position(|claim| claim.grant.is_none()) else { return Ok(()) };
     let (terms, policy) = (claims[next].limit(config).terms, &*claims[next].policy(config).name);
-    let enter = || config.setup.waiting_room.enter(config.partitioner.of_client(client, [0; 2]));
-    let seat = terms.can_wait().then(enter).flatten();
+    let seat = terms.can_wait().then(|| config.setup.waiting_room.enter(client)).flatten();
     let max_wait = if seat.is_some() { terms.queue.max_wait } else { 0 };
 
     let untaken = claims[next..].iter().take_while(|claim| claim.grant.is_none());

@@ -2,7 +2,7 @@
 
 use ahash::HashMap;
 
-use crate::{lock::Lock, store::Partition};
+use crate::lock::Lock;
 
 const PLACES: usize = 50_000;
 
@@ -14,14 +14,14 @@ pub(super) struct WaitingRoom(Lock<Occupancy>);
 #[derive(Default)]
 struct Occupancy {
     total: usize,
-    by_client: HashMap<Partition, usize>,
+    by_client: HashMap<u128, usize>,
 }
 
 /// A place in the room, which is freed when dropped.
-pub(super) struct Seat<'a>(&'a WaitingRoom, Partition);
+pub(super) struct Seat<'a>(&'a WaitingRoom, u128);
 
 impl WaitingRoom {
-    pub fn enter(&self, client: Partition) -> Option<Seat<'_>> {
+    pub fn enter(&self, client: u128) -> Option<Seat<'_>> {
         let mut room = self.0.lock();
         let own = room.by_client.get(&client).copied().unwrap_or(0);
         (own < PLACES - room.total).then(|| {

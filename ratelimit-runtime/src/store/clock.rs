@@ -14,10 +14,10 @@ use crate::algorithm::Micros;
 
 /// Where a limiter gets the time. The default is the system's monotonic clock.
 #[derive(Clone, Copy, Debug)]
-pub struct Clock(Source);
+pub struct Clock(TimeSource);
 
 #[derive(Clone, Copy, Debug)]
-enum Source {
+enum TimeSource {
     System(&'static SystemClock),
     Tokio { start: tokio::time::Instant },
 }
@@ -25,7 +25,7 @@ enum Source {
 impl Default for Clock {
     fn default() -> Self {
         static SYSTEM: LazyLock<SystemClock> = LazyLock::new(SystemClock::start);
-        Self(Source::System(&SYSTEM))
+        Self(TimeSource::System(&SYSTEM))
     }
 }
 
@@ -33,15 +33,15 @@ impl Clock {
     /// A clock for tests, which follows `tokio::time::pause` and `tokio::time::advance`.
     #[must_use]
     pub fn tokio() -> Self {
-        Self(Source::Tokio { start: tokio::time::Instant::now() })
+        Self(TimeSource::Tokio { start: tokio::time::Instant::now() })
     }
 
     /// The time since an arbitrary start. Two readings may be a few microseconds out of order.
     #[inline]
     pub(crate) fn now(&self) -> Micros {
         match &self.0 {
-            Source::System(clock) => clock.now(),
-            Source::Tokio { start } => tokio_now(*start),
+            TimeSource::System(clock) => clock.now(),
+            TimeSource::Tokio { start } => tokio_now(*start),
         }
     }
 
@@ -57,8 +57,8 @@ impl Clock {
             Some(handle)
         });
         let runtime = match self.0 {
-            Source::System(_) => BACKGROUND.clone(),
-            Source::Tokio { .. } => Handle::try_current().ok(),
+            TimeSource::System(_) => BACKGROUND.clone(),
+            TimeSource::Tokio { .. } => Handle::try_current().ok(),
         };
         if let Some(runtime) = runtime {
             runtime.spawn(task);

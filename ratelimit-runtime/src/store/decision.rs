@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use crate::algorithm::{Micros, Quota};
+use crate::algorithm::{Micros, Quota, Rule};
 
 /// Whose usage a request is: an address group, or a digest of any other key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -27,6 +27,13 @@ pub(crate) enum Mode {
     Spend,
     /// They are spent, and pending for as long as the grant's lease lasts.
     Reserve,
+}
+
+impl Mode {
+    #[inline]
+    pub fn is_leased(self, rule: &Rule) -> bool {
+        self == Self::Reserve || self == Self::Spend && !rule.is_timed()
+    }
 }
 
 /// Where a key stands, and what it would be told if it asked for some permits.

@@ -7,7 +7,7 @@ use smallvec::{SmallVec, smallvec};
 use super::{
     counter::Counter,
     decision::{Lease, Mode, Outlook, Partition, Reason, Refusal},
-    memory::{Granted, RuleChoice},
+    memory::{Access, Granted, Table},
     remote::{Entry, Freshness, OnOutage, Outage, Reading, Remote},
     terms::Terms,
 };
@@ -54,6 +54,21 @@ pub(crate) trait Progress {
     fn store_failed(&mut self);
 }
 
+/// Evaluates `$body` with access to a demand's key in memory, in whichever table holds it.
+macro_rules! in_memory {
+    ($demand:expr, |$access:ident| $body:expr) => {{
+        let Demand { counter, key, terms: Terms { rule, .. }, .. } = $demand;
+        let settings = || counter.settings.clone();
+        if key.low == 0 {
+            let $access = Access::new(counter.narrow.get_or_init(|| Table::new(settings())), &key.high, rule);
+            $body
+        } else {
+            let $access = Access::new(counter.wide.get_or_init(|| Table::new(settings())), &key, rule);
+            $body
+        }
+    }};
+}
+
 impl Demand<'_> {
     /// Says what is known to be in the way of [`take`](Self::take), and takes nothing.
     #[inline]
@@ -63,7 +78,7 @@ impl Demand<'_> {
                 None if self.terms.can_wait() => return Some(Obstacle::MustWait),
                 refusal => refusal,
             },
-            None => self.counter.take(self.key, &self.terms.rule, self.permits, Mode::Check).err(),
+            None => in_memory!(self, |key| key.take(self.permits, Mode::Check)).err(),
         };
         refusal.map(|refusal| self.obstacle(refusal))
     }
@@ -74,7 +89,7 @@ impl Demand<'_> {
         if self.remote.is_some() {
             return Err(self.check().unwrap_or(Obstacle::MustWait));
         }
-        let outcome = self.counter.take(self.key, &self.terms.rule, self.permits, self.terms.mode());
+        let outcome = in_memory!(self, |key| key.take(self.permits, self.terms.mode()));
         outcome.map(Grant::in_memory).map_err(|refusal| self.obstacle(refusal))
     }
 
@@ -89,10 +104,10 @@ impl Demand<'_> {
         mut max_wait: Micros,
         progress: &mut impl Progress,
     ) -> Result<SmallVec<[Grant; 2]>, (usize, Refusal)> {
-        let Some(&Self { terms, counter, remote, key, permits }) = demands.first() else {
+        let Some(&first) = demands.first() else {
             return Ok(smallvec![]);
         };
-        if let Some(remote) = remote {
+        if let Some(remote) = first.remote {
             let shared = demands.iter().take_while(|demand| demand.remote.is_some());
             let entries: SmallVec<[_; 2]> = shared.map(Self::entry).collect();
             let deadline = remote.now() + max_wait;
@@ -108,9 +123,9 @@ impl Demand<'_> {
                 OnOutage::Allow => return Ok(smallvec![Grant { counted: Counted::Nowhere, lease: None }]),
             }
         }
-        let mut terms = *terms;
+        let mut terms = *first.terms;
         terms.queue.max_wait = max_wait;
-        let outcome = counter.wait(key, &terms, permits, || progress.queued()).await;
+        let outcome = in_memory!(first, |key| key.wait(&terms, first.permits, || progress.queued()).await);
         outcome.map(|granted| smallvec![Grant::in_memory(granted)]).map_err(|refusal| (0, refusal))
     }
 
@@ -121,7 +136,7 @@ impl Demand<'_> {
         match (&mut grant.counted, self.remote) {
             _ if !rule.is_timed() => {}
             (Counted::InMemory(receipt), _) if used != self.permits => {
-                self.counter.settle(self.key, rule, *receipt, self.permits, used);
+                in_memory!(self, |key| key.settle(*receipt, self.permits, used));
             }
             (Counted::Remotely(reading), Some(remote)) => {
                 *reading = remote.settle(&self.entry(), reading, used);
@@ -135,7 +150,7 @@ impl Demand<'_> {
     #[inline]
     pub fn next_quota(self, grant: &Grant) -> Option<Quota> {
         match &grant.counted {
-            Counted::InMemory(_) => Some(self.counter.next_quota(self.key, &self.terms.rule)),
+            Counted::InMemory(_) => Some(in_memory!(self, |key| key.next_quota())),
             Counted::Remotely(reading) => {
                 Some(self.remote?.outlook_from(&self.entry(), reading, 1).next_quota())
             }
@@ -152,13 +167,12 @@ impl Demand<'_> {
                 Err(Outage) => {}
             }
         }
-        let rule = if were_granted { RuleChoice::StoredOr } else { RuleChoice::Given };
-        Ok(self.counter.outlook(self.key, rule(&self.terms.rule), self.permits))
+        Ok(in_memory!(self, |key| key.keeping_rule(were_granted).outlook(self.permits)))
     }
 
     /// Gives the key its full allowance back.
     pub async fn reset(self) -> Result<(), Refusal> {
-        self.counter.reset(self.key, &self.terms.rule);
+        in_memory!(self, |key| key.reset());
         match self.remote {
             Some(remote) => remote.reset(&self.entry()).await.map_err(|Outage| UNAVAILABLE),
             None => Ok(()),

@@ -21,7 +21,7 @@ pub(crate) use counter::Counter;
 pub(crate) use decision::{Lease, Lender, Mode, Outlook, Partition};
 pub use decision::{Reason, Refusal};
 pub(crate) use demand::{Demand, Grant, Obstacle, Progress};
-pub(crate) use memory::{Census, CensusReport, Table, TableSettings};
+pub(crate) use memory::{Access, Census, CensusReport, Table, TableSettings};
 pub use queue::QueueOrder;
 pub(crate) use queue::QueueRule;
 pub(crate) use remote::{Freshness, Remote};

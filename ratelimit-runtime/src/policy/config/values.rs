@@ -46,36 +46,23 @@ impl<'de, T: FromText> Deserialize<'de> for Text<T> {
     }
 }
 
-impl FromText for Duration {
-    const EXPECTED: &str = r#"a time with its unit, such as "90s", "15m" or "1 hour""#;
+macro_rules! from_text {
+    ($($type:ty: $expected:literal by $parse:expr;)*) => {$(
+        impl FromText for $type {
+            const EXPECTED: &str = $expected;
 
-    fn from_text(text: &str) -> Option<Self> {
-        humantime::parse_duration(text).ok()
-    }
+            fn from_text(text: &str) -> Option<Self> {
+                $parse(text).ok()
+            }
+        }
+    )*};
 }
 
-impl FromText for Cidr {
-    const EXPECTED: &str = r#"an address, or a range such as "10.0.0.0/8""#;
-
-    fn from_text(text: &str) -> Option<Self> {
-        text.parse().ok()
-    }
-}
-
-impl FromText for Peer {
-    const EXPECTED: &str = r#"an address, a range such as "10.0.0.0/8", or "unix""#;
-
-    fn from_text(text: &str) -> Option<Self> {
-        text.parse().ok()
-    }
-}
-
-impl FromText for HeaderName {
-    const EXPECTED: &str = r#"a header name, such as "x-forwarded-for""#;
-
-    fn from_text(text: &str) -> Option<Self> {
-        text.parse().ok()
-    }
+from_text! {
+    Duration: r#"a time with its unit, such as "90s", "15m" or "1 hour""# by humantime::parse_duration;
+    Cidr: r#"an address, or a range such as "10.0.0.0/8""# by str::parse;
+    Peer: r#"an address, a range such as "10.0.0.0/8", or "unix""# by str::parse;
+    HeaderName: r#"a header name, such as "x-forwarded-for""# by str::parse;
 }
 
 impl FromText for Key {

@@ -125,7 +125,7 @@ impl Cell {
             return;
         };
         while let Some((ticket, &Waiter { permits, pends, .. })) = queue.next() {
-            let ending = if usage.admit(rule, now, permits) {
+            let ending = if usage.admit(rule, now, permits, true) {
                 *pending += if pends { permits } else { 0 };
                 Ending::Granted(usage.receipt(rule, now))
             } else if permits > rule.capacity {

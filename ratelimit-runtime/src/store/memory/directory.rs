@@ -8,7 +8,7 @@ use std::{
 
 use ahash::{HashMap, RandomState};
 
-use super::{keys::Keys, settings::TableSettings, shard::Shard, word::Stored};
+use super::{keys::Keys, settings::TableSettings, shard::Shard};
 use crate::{algorithm::Rule, store::Clock};
 
 /// A full table's shards are about this large, which bounds the pause when one grows or is swept.
@@ -110,13 +110,9 @@ impl<K: Hash> Directory<K> {
             let mut keys = home.keys.lock();
             keys.advance_to(now);
             let cell = old.cells.remove(word);
-            let is_pinned = cell.is_pinned();
-            if let (Stored::Cell(from), Stored::Cell(to)) =
-                (word.get(), keys.insert(hash, key, cell, hasher).get())
-                && is_pinned
-            {
-                moved.insert(from, (home.clone(), to));
-            }
+            let pinned = word.cell().filter(|_| cell.is_pinned());
+            moved
+                .extend(pinned.zip(keys.insert(hash, key, cell, hasher).cell().map(|to| (home.clone(), to))));
         }
         shard.moved.get_or_init(|| moved);
         self

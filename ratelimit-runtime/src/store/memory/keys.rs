@@ -152,7 +152,7 @@ impl<K: Hash> Keys<K> {
                 self.cells.remove(*word);
                 return false;
             }
-            if let Stored::Cell(index) = word.get()
+            if let Some(index) = word.cell()
                 && let Some(packed) = self.cells.slab[index].pack(&self.cells.rule)
             {
                 self.cells.remove(std::mem::replace(word, Word::new(packed)));

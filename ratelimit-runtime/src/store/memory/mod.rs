@@ -3,6 +3,7 @@
 //! Most keys are one [`word`] beside the key itself. A key that needs more (permits held, a
 //! queue, a rule of its own, usage that does not pack) has a [`cell`].
 
+mod access;
 mod cell;
 mod directory;
 mod keys;
@@ -14,6 +15,7 @@ mod table;
 mod wait;
 mod word;
 
+pub(crate) use access::{Access, Granted};
 pub(crate) use settings::TableSettings;
 pub(crate) use sweep::{Census, CensusReport};
-pub(crate) use table::{Granted, RuleChoice, Table};
+pub(crate) use table::Table;

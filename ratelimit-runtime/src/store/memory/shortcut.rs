@@ -1,6 +1,8 @@
-//! Takes a known key's permits where they are stored, which is all that nearly every request needs.
+//! Serves a known key where it is stored, which is all that nearly every request needs.
 //!
 //! It leaves new keys, queues, changes of rule and usage that no longer packs to the general way.
+
+use std::borrow::Borrow;
 
 use super::{
     keys::Keys,
@@ -22,49 +24,51 @@ pub(super) enum Shortcut {
     Unsuitable,
 }
 
+#[derive(Clone, Copy)]
+struct Attempt<'a> {
+    rule: &'a Rule,
+    now: Micros,
+    permits: u64,
+    mode: Mode,
+}
+
 impl<K> Keys<K> {
     #[inline(always)]
-    pub fn try_shortcut(
+    pub fn try_shortcut<Q>(
         &mut self,
         hash: u64,
-        is_key: impl Fn(&K) -> bool,
+        key: &Q,
         rule: &Rule,
         clock: &Clock,
         permits: u64,
         mode: Mode,
-    ) -> Shortcut {
-        let now = self.time_for(rule, clock);
-        let Some((_, word)) = self.entries.find_mut(hash, |(stored, _)| is_key(stored)) else {
+    ) -> Shortcut
+    where
+        K: Borrow<Q>,
+        Q: Eq + ?Sized,
+    {
+        let attempt = Attempt { rule, now: self.time_for(rule, clock), permits, mode };
+        let Some((_, word)) = self.entries.find_mut(hash, |(stored, _)| stored.borrow() == key) else {
             return Shortcut::Unsuitable;
         };
         match word.get() {
-            Stored::Packed { bits, .. } if self.cells.rule == *rule && mode != Mode::Reserve => {
-                match rule.algorithm {
-                    Algorithm::TokenBucket => {
-                        in_word(word, TokenBucket::unpack(bits), rule, now, permits, mode)
-                    }
-                    Algorithm::FixedWindow => {
-                        in_word(word, FixedWindow::unpack(bits), rule, now, permits, mode)
-                    }
-                    Algorithm::SlidingWindow => {
-                        in_word(word, SlidingWindow::unpack(bits), rule, now, permits, mode)
-                    }
-                    Algorithm::Concurrency => Shortcut::Unsuitable,
-                }
+            Stored::Packed { .. } if self.cells.rule != *rule || mode == Mode::Reserve => {
+                Shortcut::Unsuitable
             }
-            Stored::Packed { .. } => Shortcut::Unsuitable,
+            Stored::Packed { bits, .. } => match rule.algorithm {
+                Algorithm::TokenBucket => attempt.in_word(word, TokenBucket::unpack(bits)),
+                Algorithm::FixedWindow => attempt.in_word(word, FixedWindow::unpack(bits)),
+                Algorithm::SlidingWindow => attempt.in_word(word, SlidingWindow::unpack(bits)),
+                Algorithm::Concurrency => Shortcut::Unsuitable,
+            },
             Stored::Cell(index) => match self.cells.slab.get_mut(index) {
                 Some(cell) if cell.queue.is_none() && cell.rule == *rule => {
-                    if admit(&mut cell.usage, rule, now, permits, mode) {
+                    if attempt.succeeds(&mut cell.usage) {
                         cell.pending += if mode == Mode::Reserve { permits } else { 0 };
-                        return Shortcut::Granted(cell.usage.receipt(rule, now), Some(index));
+                        return Shortcut::Granted(cell.usage.receipt(rule, attempt.now), Some(index));
                     }
                     cell.refused = true;
-                    if cell.pending > 0 {
-                        Shortcut::Unsuitable
-                    } else {
-                        refusal(&cell.usage, rule, now, permits)
-                    }
+                    if cell.pending > 0 { Shortcut::Unsuitable } else { attempt.refusal(&cell.usage) }
                 }
                 _ => Shortcut::Unsuitable,
             },
@@ -73,24 +77,21 @@ impl<K> Keys<K> {
 
     /// The quota of a known key that has no queue and nothing pending.
     #[inline(always)]
-    pub fn try_quota(
+    pub fn try_quota<Q: Eq + ?Sized>(
         &mut self,
         hash: u64,
-        is_key: impl Fn(&K) -> bool,
+        key: &Q,
         rule: &Rule,
         clock: &Clock,
-    ) -> Option<Quota> {
-        let (now, mut unpacked) = (self.time_for(rule, clock), None);
-        let (usage, rule) = match self.entries.find(hash, |(stored, _)| is_key(stored))?.1.get() {
-            Stored::Packed { bits, .. } => {
-                (unpacked.insert(Usage::unpack(&self.cells.rule, bits)), &self.cells.rule)
-            }
+    ) -> Option<Quota>
+    where
+        K: Borrow<Q>,
+    {
+        let (now, cells, mut unpacked) = (self.time_for(rule, clock), &mut self.cells, None);
+        let (usage, rule) = match self.entries.find(hash, |(stored, _)| stored.borrow() == key)?.1.get() {
+            Stored::Packed { bits, .. } => (unpacked.insert(Usage::unpack(&cells.rule, bits)), &cells.rule),
             Stored::Cell(index) => {
-                let cell = self
-                    .cells
-                    .slab
-                    .get_mut(index)
-                    .filter(|cell| cell.queue.is_none() && cell.pending == 0)?;
+                let cell = cells.slab.get_mut(index).filter(|it| it.queue.is_none() && it.pending == 0)?;
                 (&mut cell.usage, &cell.rule)
             }
         };
@@ -99,38 +100,30 @@ impl<K> Keys<K> {
     }
 }
 
-#[inline(always)]
-fn in_word(
-    word: &mut Word,
-    mut meter: impl Meter,
-    rule: &Rule,
-    now: Micros,
-    permits: u64,
-    mode: Mode,
-) -> Shortcut {
-    if !admit(&mut meter, rule, now, permits, mode) {
-        word.mark_refused();
-        return refusal(&meter, rule, now, permits);
+impl Attempt<'_> {
+    #[inline(always)]
+    fn in_word(self, word: &mut Word, mut meter: impl Meter) -> Shortcut {
+        if !self.succeeds(&mut meter) {
+            word.mark_refused();
+            return self.refusal(&meter);
+        }
+        let Some(bits) = meter.pack() else { return Shortcut::Unsuitable };
+        word.set_bits(bits);
+        Shortcut::Granted(meter.receipt(self.rule, self.now), None)
     }
-    let Some(bits) = meter.pack() else { return Shortcut::Unsuitable };
-    word.set_bits(bits);
-    Shortcut::Granted(meter.receipt(rule, now), None)
-}
 
-#[inline(always)]
-fn admit(meter: &mut impl Meter, rule: &Rule, now: Micros, permits: u64, mode: Mode) -> bool {
-    if mode == Mode::Check {
-        meter.expire(rule, now);
-        return meter.fits(rule, now, permits);
+    #[inline(always)]
+    fn succeeds(self, meter: &mut impl Meter) -> bool {
+        meter.admit(self.rule, self.now, self.permits, self.mode != Mode::Check)
     }
-    meter.admit(rule, now, permits)
-}
 
-#[inline]
-fn refusal(meter: &impl Meter, rule: &Rule, now: Micros, permits: u64) -> Shortcut {
-    if permits > rule.capacity {
-        Shortcut::Unsuitable
-    } else {
-        Shortcut::Refused(meter.wait(rule, now, permits))
+    #[inline]
+    fn refusal(self, meter: &impl Meter) -> Shortcut {
+        let Self { rule, now, permits, .. } = self;
+        if permits > rule.capacity {
+            Shortcut::Unsuitable
+        } else {
+            Shortcut::Refused(meter.wait(rule, now, permits))
+        }
     }
 }

@@ -38,6 +38,11 @@ impl Word {
     }
 
     #[inline]
+    pub fn cell(self) -> Option<usize> {
+        if let Stored::Cell(index) = self.get() { Some(index) } else { None }
+    }
+
+    #[inline]
     pub fn get(self) -> Stored {
         if self.0 & CELL == 0 {
             Stored::Packed { bits: self.0 & !REFUSED, refused: self.0 & REFUSED != 0 }

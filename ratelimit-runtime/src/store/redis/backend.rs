@@ -14,7 +14,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::job::{Action, FORMAT, Job, JobEntry, Message};
+use super::job::{Action, FORMAT, Job, JobEntry, Mail};
 use crate::{
     algorithm::Rule,
     store::remote::{Backend, Entry, Operation, Outage, ReplyFuture},
@@ -22,7 +22,7 @@ use crate::{
 
 pub(super) struct RedisBackend {
     /// Requests in flight bound what is in it.
-    pub worker: UnboundedSender<Message>,
+    pub worker: UnboundedSender<Mail>,
     /// The breaker. While it is `false`, no request waits for Redis.
     pub available: Arc<AtomicBool>,
     /// The worker keeps the deadline. This is for when its runtime does not run it.
@@ -64,7 +64,7 @@ impl Backend for RedisBackend {
             pending.map(|entry| self.entry(entry, ":pending", Rule::concurrency(Rule::MAX_COUNT), 1));
         let (reply, answer) = oneshot::channel();
         // If the worker is gone the job is dropped, which answers too.
-        let _ = self.worker.send(Message::Job(Job {
+        let _ = self.worker.send(Mail::Job(Job {
             action: Action::Asked(operation),
             entries: usages.chain(in_flight).collect(),
             reply: Some(reply),

@@ -35,7 +35,7 @@ pub(super) struct JobEntry {
 }
 
 /// What the worker hears from requests.
-pub(super) enum Message {
+pub(super) enum Mail {
     Job(Job),
     Release(usize),
 }

@@ -20,7 +20,7 @@ use tokio::{
 use super::{
     connection::{Connection, Deployment},
     error::Failure,
-    job::{Action, Job, JobEntry, Message},
+    job::{Action, Job, JobEntry, Mail},
     wire::LeaseTerms,
 };
 use crate::{
@@ -42,9 +42,9 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 
 pub(super) struct Worker {
-    pub inbox: UnboundedReceiver<Message>,
+    pub inbox: UnboundedReceiver<Mail>,
     /// Weak, so that the worker ends with the limiter and its last lease.
-    pub address: WeakUnboundedSender<Message>,
+    pub address: WeakUnboundedSender<Mail>,
     pub available: Arc<AtomicBool>,
     pub on_change: Box<dyn Fn(bool) + Send>,
     pub deployment: Deployment,
@@ -151,10 +151,10 @@ impl Worker {
         self.leases.values().map(|lease| Job::unattended(Action::Renew, lease.clone()))
     }
 
-    fn accept(&mut self, message: Message) -> Option<Job> {
+    fn accept(&mut self, message: Mail) -> Option<Job> {
         match message {
-            Message::Job(job) => Some(job),
-            Message::Release(lease) => Some(Job::unattended(Action::Release, self.leases.remove(&lease)?)),
+            Mail::Job(job) => Some(job),
+            Mail::Release(lease) => Some(Job::unattended(Action::Release, self.leases.remove(&lease)?)),
         }
     }
 
@@ -262,10 +262,10 @@ async fn call(
     (jobs, outcome)
 }
 
-struct Releaser(UnboundedSender<Message>);
+struct Releaser(UnboundedSender<Mail>);
 
 impl Lender for Releaser {
     fn release(&self, id: usize, _permits: u64) {
-        let _ = self.0.send(Message::Release(id));
+        let _ = self.0.send(Mail::Release(id));
     }
 }

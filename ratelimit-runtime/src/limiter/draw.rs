@@ -1,0 +1,191 @@
+//! Draws up a request's claims at a checkpoint: for each limit a key and a cost.
+
+use std::{fmt, sync::Arc};
+
+use axum::{extract::MatchedPath, http::request::Parts};
+
+use super::{
+    checkpoint::{Checkpoint, Stop, Target},
+    claim::{Claim, Claims, Origin},
+    compiled::{CompiledLimit, CompiledPlan, CompiledPolicy, CounterRank, MAX_LIMITS},
+    partition::Subject,
+    reservation::Reservation,
+};
+use crate::{
+    observe::{Event, Outcome, complain},
+    policy::{Key, Part, PartKind, Planner, Policy, Source},
+    rejection::Rejection,
+    store::Reason,
+};
+
+/// Claims in the making.
+pub(super) struct Draft<'a, 's> {
+    pub at: &'a Checkpoint<'a>,
+    pub subject: &'a mut Subject<'s>,
+    pub claims: &'a mut Claims,
+}
+
+impl Checkpoint<'_> {
+    /// The claims that can be known before the request gets here. Middleware has yet to run, so no
+    /// closure of the user's may be called.
+    pub(super) fn foresee(&self, request: &mut Parts) -> Reservation {
+        let mut claims = Claims::new();
+        for (policy, permits) in self.policies().flatten().filter(|_| !self.exempts_client()) {
+            for index in policy.limits(self.lifted.is_some()) {
+                let key = &self.config.limits[index].key;
+                let located =
+                    (!key.may_come_later()).then(|| self.locate(key, &mut Subject::Request(request)));
+                let origin = Origin::Declared(index);
+                claims.extend(located.flatten().map(|(key, _)| Claim { origin, key, permits, grant: None }));
+            }
+        }
+        Reservation::new(self.config.clone(), claims)
+    }
+
+    #[cold]
+    pub(super) fn misconfigured(&self, policy: &CompiledPolicy, fault: &dyn fmt::Display) -> Stop {
+        complain_of(policy, fault);
+        self.config
+            .tell(Event::Request { policy: &policy.name, outcome: Outcome::Refused(Reason::Misconfigured) });
+        Stop::Misconfigured(Box::new(Rejection::without_limit(&policy.name, Reason::Misconfigured)))
+    }
+}
+
+impl Draft<'_, '_> {
+    /// Adds a claim on each limit, other than those of asynchronous plans.
+    #[inline(always)]
+    pub fn draw(&mut self) -> Result<(), Stop> {
+        let (at, mut outcome) = (self.at, Ok(()));
+        for policy in at.policies() {
+            let (policy, cost) = policy.map_err(|name| unknown(&at.target, name))?;
+            for index in policy.limits(at.lifted.is_some()) {
+                self.add(Origin::Declared(index), cost)?;
+            }
+            for plan in policy.plans.iter().filter(|_| at.lifted.is_none()) {
+                match (&plan.planner, self.subject.request()) {
+                    (Planner::Plain(choose), Some(request)) => {
+                        self.add_chosen(plan, choose(request), cost)?;
+                    }
+                    (Planner::Async(_), Some(_)) => outcome = Err(Stop::Plans),
+                    (_, None) => return Err(at.misconfigured(policy, &"a plan cannot be used by hand")),
+                }
+            }
+        }
+        outcome
+    }
+
+    /// Adds the claims that [`draw`](Self::draw) left out.
+    pub async fn await_plans(&mut self) -> Result<(), Stop> {
+        for (policy, cost) in self.at.policies().flatten().collect::<Vec<_>>() {
+            for plan in &policy.plans {
+                if let (Planner::Async(choose), Some(request)) = (&plan.planner, self.subject.request()) {
+                    let chosen = choose(request).await;
+                    self.add_chosen(plan, chosen, cost)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn add_chosen(&mut self, plan: &CompiledPlan, chosen: Policy, cost: u64) -> Result<(), Stop> {
+        let (at, config, first) = (self.at, &*self.at.config, self.claims.len());
+        let fault = |fault: &dyn fmt::Display| {
+            at.misconfigured(&config.policies[plan.policy], &format_args!("its plan chose wrongly: {fault}"))
+        };
+        if chosen.parts.len() > MAX_LIMITS {
+            return Err(fault(&format_args!("over {MAX_LIMITS} limits")));
+        }
+        for Part { kind, mut options } in chosen.parts {
+            let PartKind::Limit(limit, key) = kind else { return Err(fault(&"another plan")) };
+            let terms = limit.terms().map_err(|errors| fault(&errors[0]))?;
+            key.fault().map_or(Ok(()), |error| Err(fault(&error)))?;
+            options.inherit(&plan.options);
+            let rank = CounterRank::of(&terms, &key, self.claims[first..].iter().map(|it| it.limit(config)));
+            let limit = CompiledLimit::new(plan.policy, plan.counters[rank.index()], terms, key, options);
+            config.counters[limit.counter].settings.cap(terms.max_keys);
+            self.add(Origin::Chosen(Arc::new(limit)), cost)?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn add(&mut self, origin: Origin, cost: u64) -> Result<(), Stop> {
+        let limit = origin.limit(&self.at.config);
+        let Some((key, fell_back)) = self.at.locate(&limit.key, self.subject) else {
+            return self.lacks_address(limit);
+        };
+        if let Some(request) = self.subject.request().filter(|_| fell_back) {
+            self.note_fallback(limit, request);
+        }
+        let weight = match (&*self.subject, &limit.options.cost) {
+            (Subject::Request(request), Some(cost)) if limit.terms.rule.is_timed() => cost(request),
+            (Subject::Request(_), _) => 1,
+            (Subject::ByHand { cost, .. }, _) => *cost,
+        };
+        let permits = if limit.terms.rule.is_timed() { weight.max(1).saturating_mul(cost.max(1)) } else { 1 };
+        self.claims.push(Claim { origin, key, permits, grant: None });
+        Ok(())
+    }
+
+    #[cold]
+    fn note_fallback(&self, limit: &CompiledLimit, request: &Parts) {
+        let CompiledPolicy { name, fallback_warning, .. } = &self.at.config.policies[limit.policy];
+        self.at.config.tell(Event::KeyFallback { policy: name });
+        if fallback_warning.is_to_come()
+            && let Some(advice) = advice_on_lacking(&limit.key, &self.at.target, request)
+        {
+            fallback_warning.warn(format_args!(
+                "a request lacked the key of the policy {name:?}, and was counted under its address. {advice}"
+            ));
+        }
+    }
+
+    #[cold]
+    fn lacks_address(&self, limit: &CompiledLimit) -> Result<(), Stop> {
+        let policy = &self.at.config.policies[limit.policy];
+        let fault = if self.subject.request().is_some() { NO_ADDRESS } else { NO_MANUAL_ADDRESS };
+        if limit.options.report_only {
+            complain_of(policy, &fault);
+            return Ok(());
+        }
+        Err(self.at.misconfigured(policy, &fault))
+    }
+}
+
+/// Only a handler can name an unknown policy, and only if `build` was told not to check it.
+#[cold]
+fn unknown(target: &Target, name: &str) -> Stop {
+    if let Target::Handler(declaration) = target {
+        let (handler, fix) = (declaration.handler, format!("Declare the policy with `.policy({name:?}, …)`"));
+        let fault = "which its limiter does not have, so it answers 500";
+        complain(&declaration.complaints, format_args!("{handler} uses the policy {name:?}, {fault}. {fix}"));
+    }
+    Stop::Misconfigured(Box::new(Rejection::without_limit(name, Reason::Misconfigured)))
+}
+
+/// What to mend, if it may be the set-up's fault that a request lacked `key`.
+fn advice_on_lacking(key: &Key, target: &Target, request: &Parts) -> Option<&'static str> {
+    let route = || request.extensions.get::<MatchedPath>();
+    let is_not_in_route = |source: &Source| match source {
+        Source::PathParam(name) => {
+            route().is_some_and(|route| !route.as_str().split(['{', '}', '*']).any(|piece| piece == &**name))
+        }
+        _ => false,
+    };
+    if key.find(is_not_in_route).is_some() {
+        return Some("Check the path parameter's name against the route");
+    }
+    // A handler's policy runs after all middleware, but a layer may sit too far out.
+    (key.may_come_later() && !matches!(target, Target::Handler(_)))
+        .then_some("If middleware supplies the key, add it after the limiter's layer, so that it runs first")
+}
+
+const NO_MANUAL_ADDRESS: &str = "its key has an address in it: give the handle `(text, address)`";
+const NO_ADDRESS: &str = "it needs the client's address, and the request has none. Serve the app with \
+    `.into_make_service_with_connect_info::<SocketAddr>()`; in a test, add `MockConnectInfo` after the \
+    limiter's layer; on a Unix socket, set a `proxy`";
+
+fn complain_of(policy: &CompiledPolicy, fault: &dyn fmt::Display) {
+    complain(&policy.complaints, format_args!("the policy {:?} cannot be applied: {fault}", policy.name));
+}
