@@ -213,8 +213,8 @@ impl Server {
                 named.fold(builder, |builder, number| builder.policy(POLICIES[number], policy(&app, number)));
             builder.global(policy(&app, limiter)).build().unwrap()
         });
-        let routes = app.routes.iter().enumerate();
-        let router = routes.fold(Router::new(), |router, (number, checkpoints)| {
+        let numbered = app.routes.iter().enumerate();
+        let router = numbered.fold(Router::new(), |router, (number, checkpoints)| {
             router.route(&format!("/{number}"), route(checkpoints, &limiters))
         });
         Self {
