@@ -8,7 +8,7 @@
 
 use std::{error::Error, net::SocketAddr, time::Duration};
 
-use axum::{Json, Router, extract::State, http::StatusCode, routing::post};
+use axum::{Json, Router, extract::State, http::StatusCode, response::Response, routing::post};
 use ratelimit_runtime::{
     BuildError, ClientIp, Key, Limit, PolicyHandle, RateLimiter, Rejection, enable_rate_limiting,
 };
@@ -30,8 +30,8 @@ async fn login(
     ClientIp(client): ClientIp,
     Json(form): Json<Login>,
 ) -> Result<StatusCode, Rejection> {
-    // The name is in the body, so this limit is applied by hand. Taking the permit before the
-    // password is checked keeps parallel guesses within it.
+    // The name is in the body, so this limit is applied by hand. The permit is pending while the
+    // password is checked: parallel guesses stay within the limit, and correct logins wait their turn.
     let attempt = accounts.acquire((form.account.to_lowercase().as_str(), client)).await?;
     if form.password != "correct horse" {
         return Ok(StatusCode::UNAUTHORIZED);
@@ -41,10 +41,11 @@ async fn login(
 }
 
 fn app() -> Result<Router, BuildError> {
-    let failures = Limit::sliding_window(20, 60 * MINUTE).per_ip();
+    let failed = |response: &Response| response.status() == StatusCode::UNAUTHORIZED;
+    let by_account = Limit::sliding_window(5, 15 * MINUTE).per(Key::manual().and(Key::ip()));
     let limiter = RateLimiter::builder()
-        .policy("failures", failures.count_if(|response| response.status() == StatusCode::UNAUTHORIZED))
-        .policy("account", Limit::sliding_window(5, 15 * MINUTE).per(Key::manual().and(Key::ip())))
+        .policy("failures", Limit::sliding_window(20, 60 * MINUTE).per_ip().count_if(failed))
+        .policy("account", by_account.count_if(failed))
         .build()?;
     Ok(Router::new()
         .route("/login", post(login))
