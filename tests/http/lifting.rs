@@ -10,7 +10,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
-use ratelimit_runtime::{Builder, Limit, Policy, disable_rate_limiting, enable_rate_limiting};
+use ratelimit_runtime::{Builder, Key, Limit, Policy, disable_rate_limiting, enable_rate_limiting};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
@@ -107,13 +107,23 @@ async fn a_miss_counts_only_if_the_lifted_limit_would_count_it() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn parallel_404s_from_an_exempt_groups_nested_service_cannot_pass_the_limit() {
-    let limiter = policies().global(per_minute(3)).build().unwrap();
+async fn an_exempt_groups_nested_service_is_never_held_up_and_its_404s_are_all_charged() {
+    let limiter = policies().global(Limit::token_bucket(3, MINUTE).per_ip()).build().unwrap();
     let missing = async || {
         sleep(DELAY).await;
         StatusCode::NOT_FOUND
     };
     let app = Router::new().nest_service("/files", get(missing)).route_layer(limiter.exempt_layer());
-    let statuses = app.layer(limiter.layer()).get("/files/secret").at_once(20).await;
-    assert_eq!(statuses.iter().filter(|status| **status == 404).count(), 3);
+    let (app, start) = (app.layer(limiter.layer()), Instant::now());
+    assert_eq!((app.get("/files/a").at_once(9).await, start.elapsed()), (vec![404; 9], DELAY));
+    assert_eq!(app.get("/files/a").await.retry_after(), Some(140));
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_no_address_misses_are_counted_by_the_lifted_limits_key() {
+    for app in &lifting(&Limit::fixed_window(2, MINUTE).per(Key::header("key")))[..2] {
+        let with_key = |path, key| app.get(path).without_peer().header("key", key);
+        assert_eq!(with_key("/?guess", "a").times(3).await, [401, 401, 429]);
+        assert_eq!(with_key("/", "b").status().await, 200);
+    }
 }

@@ -179,6 +179,8 @@ async fn a_plan_that_chooses_an_impossible_limit_answers_500() {
         let app = app(builder!(), Policy::plan_async(move |_| async move { choose() }));
         assert_eq!(app.get("/p").status().await, 500);
         logs.only(fault);
+        let trial = self::app(builder!(), Policy::plan(move |_| choose()).report_only());
+        assert_eq!(trial.get("/p").status().await, 200);
     }
 }
 

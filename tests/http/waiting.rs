@@ -2,10 +2,20 @@
 
 use std::time::Duration;
 
-use axum::{Router, routing::get};
+use axum::{
+    Router,
+    body::Body,
+    extract::Request,
+    middleware::{Next, from_fn},
+    response::Response,
+    routing::get,
+};
 use futures_util::FutureExt;
 use ratelimit_runtime::{Key, Limit, Policy, enable_rate_limiting};
-use tokio::task::unconstrained;
+use tokio::{
+    task::unconstrained,
+    time::{sleep, timeout},
+};
 
 use crate::{
     builder,
@@ -40,7 +50,7 @@ async fn waiters_are_bounded_whatever_their_keys_and_one_client_cannot_take_ever
     }
     drop(waiters);
     let waiter = wait("192.0.2.1").unwrap();
-    assert_eq!(tokio::time::timeout(31 * SECOND, waiter).await.unwrap().status, 200);
+    assert_eq!(timeout(31 * SECOND, waiter).await.unwrap().status, 200);
 }
 
 #[tokio::test(start_paused = true)]
@@ -61,4 +71,35 @@ async fn a_second_queue_that_a_plan_brings_answers_500() {
         );
         assert_eq!(logs.containing("two limits have a queue").len(), usize::from(status == 500));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_is_sent_again_after_a_wait_takes_what_is_everyones_again() {
+    async fn retry(request: Request, next: Next) -> Response {
+        let (head, _) = request.into_parts();
+        let send = || next.clone().run(Request::from_parts(head.clone(), Body::empty()));
+        if let Ok(response) = timeout(SECOND, send()).await {
+            return response;
+        }
+        sleep(40 * SECOND).await;
+        send().await
+    }
+
+    let limiter = builder!().policy("first", QUEUED.per_ip()).policy("second", Policy::unlimited());
+    let limiter = limiter.global(Limit::concurrency(1).for_everyone()).build().unwrap();
+    let app = Router::new().route("/", get(both)).layer(from_fn(retry));
+    let app = app.route("/slow", get(async || sleep(99 * SECOND).await)).layer(limiter.layer());
+    assert_eq!(app.get("/").status().await, 200);
+    let again = tokio::spawn(app.get("/").status());
+    sleep(2 * SECOND).await;
+    assert_eq!((app.get("/slow").status().await, again.await.unwrap()), (200, 429));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_does_not_queue_for_a_refusal_that_is_certain() {
+    let hourly = Limit::fixed_window(1, 3600 * SECOND).per_ip().count_if(|_| true);
+    let limiter = builder!().policy("first", QUEUED.per_ip()).policy("second", hourly).build().unwrap();
+    let app = Router::new().route("/", get(both)).layer(limiter.layer());
+    assert_eq!(app.get("/").status().await, 200);
+    assert_eq!(app.get("/").await.retry_after(), Some(3600));
 }

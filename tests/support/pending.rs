@@ -205,3 +205,36 @@ async fn a_refusals_headers_describe_the_limit_with_the_longest_wait() {
     let refused = app.get("/200/0").await;
     assert_eq!((refused.retry_after(), refused.header("ratelimit")), (Some(3600), Some(r#""p";r=0;t=3600"#)));
 }
+
+#[tokio::test]
+async fn a_refund_follows_its_permit_to_another_algorithm() {
+    for (limit, algorithm) in
+        timed(2, 15 * MINUTE).into_iter().zip(["sliding_window", "fixed_window", "fixed_window"])
+    {
+        let (limiter, app) = serve(builder().await, failures(limit.per_ip()));
+        let right = tokio::spawn(app.get("/200/400").at_once(2));
+        sleep(2 * MOMENT).await;
+        limiter.reload(Config::from_toml(&format!("policies.p.algorithm = '{algorithm}'")).unwrap()).unwrap();
+        assert_eq!((app.get("/200/0").status().await, right.await.unwrap()), (200, vec![200; 2]), "{limit}");
+        assert_eq!(app.get("/401/0").times(3).await, [401, 401, 429], "{limit}");
+    }
+}
+
+#[tokio::test]
+async fn a_waiter_from_before_a_reload_does_not_bring_the_old_window_back() {
+    let limit = Limit::fixed_window(1, SECOND).queue(5).max_wait(3 * SECOND / 2);
+    let (limiter, app) = serve(builder().await, limit.per_ip());
+    let both = tokio::spawn(app.get("/200/0").at_once(2));
+    sleep(2 * MOMENT).await;
+    limiter.reload(Config::from_toml("policies.p.window = '1h'").unwrap()).unwrap();
+    assert_eq!(count(&both.await.unwrap(), 200), 1);
+}
+
+#[tokio::test]
+async fn a_slow_requests_quota_knows_of_those_that_came_meanwhile() {
+    let (_, app) = serve(builder().await.quota_headers(QuotaHeaders::XRateLimit), per_minute(3));
+    let slow = tokio::spawn(app.get("/200/500").into_future());
+    sleep(MOMENT).await;
+    assert_eq!(app.get("/200/0").times(2).await, [200; 2]);
+    assert_eq!(slow.await.unwrap().header("x-ratelimit-remaining"), Some("0"));
+}

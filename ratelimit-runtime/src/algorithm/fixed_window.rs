@@ -38,8 +38,8 @@ impl Meter for FixedWindow {
     }
 
     /// Permits from an earlier window are back already.
-    fn refund(&mut self, _: &Rule, _: Micros, receipt: Receipt, permits: u64) {
-        if receipt.at >= self.0.at {
+    fn refund(&mut self, rule: &Rule, now: Micros, receipt: Receipt, permits: u64) {
+        if receipt.at >= self.0.at || receipt.is_carried_over(rule, now) {
             self.0.count = self.0.count.saturating_sub(permits);
         }
     }

@@ -1,4 +1,4 @@
-use super::{Micros, Rule};
+use super::{Algorithm, Micros, Rule};
 
 /// How many bits [`Meter::pack`] may fill. The store keeps flags in the rest of the word.
 pub(crate) const PACKED_BITS: u32 = 62;
@@ -11,6 +11,14 @@ pub(crate) struct Receipt {
     pub used: u64,
     /// The rule's at that time, which set how far a sliding window's segment reached.
     pub pace: u64,
+    pub algorithm: Algorithm,
+}
+
+impl Receipt {
+    /// Whether the grant was carried over to another algorithm, which dated it anew.
+    pub fn is_carried_over(&self, rule: &Rule, now: Micros) -> bool {
+        self.algorithm != rule.algorithm && now < self.at + rule.window
+    }
 }
 
 /// What one key has spent, in one algorithm's terms.
@@ -55,7 +63,7 @@ pub(crate) trait Meter {
     /// For the grant that was just made.
     #[inline(always)]
     fn receipt(&self, rule: &Rule, now: Micros) -> Receipt {
-        Receipt { at: now, used: self.used(rule, now), pace: rule.pace }
+        Receipt { at: now, used: self.used(rule, now), pace: rule.pace, algorithm: rule.algorithm }
     }
 
     /// Brings the usage up to `now`, and says whether `permits` fit. If so it `spends` them, or not.

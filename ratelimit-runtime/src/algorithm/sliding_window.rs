@@ -84,12 +84,13 @@ impl Meter for SlidingWindow {
     }
 
     /// If the grant's segment is gone, its permits are back already.
-    fn refund(&mut self, rule: &Rule, _: Micros, receipt: Receipt, permits: u64) {
+    fn refund(&mut self, rule: &Rule, now: Micros, receipt: Receipt, permits: u64) {
         let index = self.earlier.partition_point(|segment| segment.at < receipt.at);
         let is_earlier = index < self.earlier.len();
         let segment = self.earlier.get_mut(index).unwrap_or(&mut self.latest);
-        let is_the_grants = |pace| segment.at >= receipt.at && segment.at / pace == receipt.at / pace;
-        if !is_the_grants(rule.pace) && !is_the_grants(receipt.pace) {
+        let is_same = |pace| segment.at / pace == receipt.at / pace;
+        let is_the_grants = is_same(rule.pace) || is_same(receipt.pace) || receipt.is_carried_over(rule, now);
+        if segment.at < receipt.at || !is_the_grants {
             return;
         }
         let refunded = permits.min(segment.count);

@@ -68,6 +68,12 @@ impl RequestContext {
         }
     }
 
+    /// Middleware may send a request again after a wait that came to nothing.
+    #[inline]
+    pub fn has_given_up(&self) -> bool {
+        self.shared.as_ref().is_some_and(|shared| shared.lock().iter().any(Reservation::has_given_up))
+    }
+
     /// Notes what a checkpoint took, and returns what that leaves for it to do on the way back.
     ///
     /// The outermost checkpoint with quota headers writes them for all, as late as can be.

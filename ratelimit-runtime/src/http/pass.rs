@@ -68,7 +68,8 @@ fn admit(
     head: &mut Parts,
 ) -> Result<Option<Settlement>, Box<(Admission, Stop)>> {
     let mut claims = Claims::new();
-    if let Err(stop) = checkpoint.admit(&mut Subject::Request(head), &mut claims) {
+    let gave_up = RequestContext::of(&head.extensions).is_some_and(RequestContext::has_given_up);
+    if let Err(stop) = checkpoint.admit(&mut Subject::Request(head), &mut claims, gave_up) {
         let surroundings = surroundings(&checkpoint, route, head);
         return Err(Box::new((Admission::new(&checkpoint, claims, surroundings), stop)));
     }

@@ -23,15 +23,18 @@ use crate::{
 
 impl Checkpoint<'_> {
     /// Admits a request, unless that takes waiting or ends in a refusal. Then `claims` are for an
-    /// [`Admission`] to go on with.
+    /// [`Admission`] to go on with. So they are if an earlier try `gave_up` permits further out.
     #[inline(always)]
-    pub fn admit(&self, subject: &mut Subject<'_>, claims: &mut Claims) -> Result<(), Stop> {
+    pub fn admit(&self, subject: &mut Subject<'_>, claims: &mut Claims, gave_up: bool) -> Result<(), Stop> {
         if !self.exempts_client() {
             Draft { at: self, subject, claims }.draw()?;
             if claims.len() > 1 && !self.is_in_order(claims) {
                 self.put_in_order(claims)?;
             }
             take(&self.config, claims)?;
+            if gave_up {
+                return Err(Stop::Wait);
+            }
             if self.config.setup.watch.observer.is_some() {
                 self.tell_admitted(claims, &[]);
             }
@@ -87,10 +90,13 @@ fn look_ahead(config: &Compiled, claims: &[Claim]) -> Result<(), Stop> {
     let mut rest = claims.iter().enumerate().filter(|(_, claim)| claim.grant.is_none()).peekable();
     // Taking the first is as good as looking at it, unless that would make it wait.
     rest.next_if(|(_, claim)| !claim.limit(config).terms.can_wait());
+    let mut patience = 0;
     for (index, claim) in rest.take_while(|(_, claim)| !claim.limit(config).options.report_only) {
         match claim.demand(config).check() {
             None => {}
-            Some(Obstacle::MustWait) => break,
+            Some(Obstacle::MustWait) => patience += claim.limit(config).terms.queue.max_wait,
+            // It may have passed by the end of an earlier claim's wait.
+            Some(Obstacle::Refused(refusal)) if patience > 0 && refusal.wait <= Some(patience) => {}
             Some(Obstacle::Refused(refusal)) => return Err(Stop::Refused(index, refusal)),
         }
     }
@@ -139,6 +145,7 @@ impl Admission {
                 }
                 Err(Stop::Refused(index, refusal)) => {
                     self.stages[0].0.give_back();
+                    self.stages[stage].0.give_back();
                     let refused = self.stages[stage].0.copy();
                     self.put_back();
                     let client = self.checkpoint.client;

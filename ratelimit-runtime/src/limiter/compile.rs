@@ -8,7 +8,6 @@ use super::compiled::{
     Compiled, CompiledLimit, CompiledPlan, CompiledPolicy, CounterRank, MAX_LIMITS, Setup,
 };
 use crate::{
-    algorithm::Rule,
     client::{Networks, Resolver},
     error::Problem,
     observe::{Event, Throttle},
@@ -23,7 +22,7 @@ const SHADOW: &str = "shadow";
 const DEFAULT_SHADOW: Limit = Limit::fixed_window(100, Duration::from_secs(60));
 /// A request is not refused for being one of many, so it waits until its client's others are through.
 const SHADOW_QUEUE: QueueRule =
-    QueueRule { size: 0, order: QueueOrder::OldestFirst, max_wait: Rule::LONGEST_REFILL };
+    QueueRule { size: 0, order: QueueOrder::OldestFirst, max_wait: 366 * 86_400 * 1_000_000 };
 
 /// The result is fit for use only if no problem was added. Counters come from `previous` where it
 /// has them, and are not touched.
@@ -113,7 +112,7 @@ impl Compiler<'_> {
                     let Some(terms) = self.terms(name, &limit) else { continue };
                     let rank = CounterRank::of(&terms, &key, limits.iter());
                     if terms.rule.is_timed() && !options.report_only {
-                        shadows.push(self.shadow(name, &format!("{rank} {key}"), terms, &options));
+                        shadows.push(self.shadow(name, &format!("{rank} {key}"), terms, &key, &options));
                     }
                     let counter = self.counter(name, &rank.to_string(), &key.kind);
                     limits.push(CompiledLimit::new(index, counter, terms, key, options));
@@ -124,7 +123,13 @@ impl Compiler<'_> {
             self.problems.push(Problem::policy(name, "only one of its limits may have a queue"));
         }
         if let (Some(options), Ok(terms), true) = (enforced, DEFAULT_SHADOW.terms(), shadows.is_empty()) {
-            shadows.push(self.shadow(name, "", terms, &options));
+            shadows.push(self.shadow(
+                name,
+                "",
+                terms,
+                limits.first().map_or(&Key::ip(), |limit| &limit.key),
+                &options,
+            ));
         }
         let policy = CompiledPolicy {
             name: name.clone(),
@@ -146,11 +151,18 @@ impl Compiler<'_> {
     }
 
     /// It is kept in memory, so that an exempt route never depends on the remote store.
-    fn shadow(&mut self, policy: &Arc<str>, of: &str, terms: Terms, options: &Options) -> CompiledLimit {
+    fn shadow(
+        &mut self,
+        policy: &Arc<str>,
+        of: &str,
+        terms: Terms,
+        key: &Key,
+        options: &Options,
+    ) -> CompiledLimit {
         let counter = self.counter(policy, SHADOW, of);
         let terms = Terms { queue: SHADOW_QUEUE, pends: true, ..terms };
         let options = Options { cost: None, local: true, ..options.clone() };
-        let (policy, key) = (self.config.policies.len(), Key::ip());
+        let (policy, key) = (self.config.policies.len(), key.clone());
         CompiledLimit { policy, counter, terms, key, options, is_common: false, is_shadow: true }
     }
 

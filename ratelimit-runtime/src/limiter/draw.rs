@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     observe::{Event, Outcome, complain},
-    policy::{Key, Part, PartKind, Planner, Policy, Source},
+    policy::{Key, Options, Part, PartKind, Planner, Policy, Source},
     rejection::Rejection,
     store::Reason,
 };
@@ -33,13 +33,24 @@ impl Checkpoint<'_> {
         for (policy, permits) in self.policies().flatten().filter(|_| !self.exempts_client()) {
             for index in policy.limits(self.lifted.is_some()) {
                 let key = &self.config.limits[index].key;
-                let located =
-                    (!key.may_come_later()).then(|| self.locate(key, &mut Subject::Request(request)));
+                let located = (!key.may_come_later() || self.lifted.is_some() && self.client.is_some())
+                    .then(|| self.locate(key, &mut Subject::Request(request)));
                 let origin = Origin::Declared(index);
                 claims.extend(located.flatten().map(|(key, _)| Claim { origin, key, permits, grant: None }));
             }
         }
         Reservation::new(self.config.clone(), claims)
+    }
+
+    /// A report-only limit lets every request through, even so.
+    #[cold]
+    fn cannot_apply(&self, policy: usize, options: &Options, fault: &dyn fmt::Display) -> Result<(), Stop> {
+        let policy = &self.config.policies[policy];
+        if options.report_only {
+            complain_of(policy, fault);
+            return Ok(());
+        }
+        Err(self.misconfigured(policy, fault))
     }
 
     #[cold]
@@ -91,15 +102,18 @@ impl Draft<'_, '_> {
     fn add_chosen(&mut self, plan: &CompiledPlan, chosen: Policy, cost: u64) -> Result<(), Stop> {
         let (at, config, first) = (self.at, &*self.at.config, self.claims.len());
         let fault = |fault: &dyn fmt::Display| {
-            at.misconfigured(&config.policies[plan.policy], &format_args!("its plan chose wrongly: {fault}"))
+            at.cannot_apply(plan.policy, &plan.options, &format_args!("its plan chose wrongly: {fault}"))
         };
         if chosen.parts.len() > MAX_LIMITS {
-            return Err(fault(&format_args!("over {MAX_LIMITS} limits")));
+            return fault(&format_args!("over {MAX_LIMITS} limits"));
         }
         for Part { kind, mut options } in chosen.parts {
-            let PartKind::Limit(limit, key) = kind else { return Err(fault(&"another plan")) };
-            let terms = limit.terms().map_err(|errors| fault(&errors[0]))?;
-            key.fault().map_or(Ok(()), |error| Err(fault(&error)))?;
+            let PartKind::Limit(limit, key) = kind else { return fault(&"another plan") };
+            let terms = match (limit.terms(), key.fault()) {
+                (Err(errors), _) => return fault(&errors[0]),
+                (_, Some(error)) => return fault(&error),
+                (Ok(terms), None) => terms,
+            };
             options.inherit(&plan.options);
             let rank = CounterRank::of(&terms, &key, self.claims[first..].iter().map(|it| it.limit(config)));
             let limit = CompiledLimit::new(plan.policy, plan.counters[rank.index()], terms, key, options);
@@ -113,7 +127,8 @@ impl Draft<'_, '_> {
     fn add(&mut self, origin: Origin, cost: u64) -> Result<(), Stop> {
         let limit = origin.limit(&self.at.config);
         let Some((key, fell_back)) = self.at.locate(&limit.key, self.subject) else {
-            return self.lacks_address(limit);
+            let fault = if self.subject.request().is_some() { NO_ADDRESS } else { NO_MANUAL_ADDRESS };
+            return self.at.cannot_apply(limit.policy, &limit.options, &fault);
         };
         if let Some(request) = self.subject.request().filter(|_| fell_back) {
             self.note_fallback(limit, request);
@@ -139,17 +154,6 @@ impl Draft<'_, '_> {
                 "a request lacked the key of the policy {name:?}, and was counted under its address. {advice}"
             ));
         }
-    }
-
-    #[cold]
-    fn lacks_address(&self, limit: &CompiledLimit) -> Result<(), Stop> {
-        let policy = &self.at.config.policies[limit.policy];
-        let fault = if self.subject.request().is_some() { NO_ADDRESS } else { NO_MANUAL_ADDRESS };
-        if limit.options.report_only {
-            complain_of(policy, &fault);
-            return Ok(());
-        }
-        Err(self.at.misconfigured(policy, &fault))
     }
 }
 

@@ -78,7 +78,7 @@ impl PolicyHandle {
         cost: u64,
     ) -> Result<Reservation, Rejection> {
         let ((checkpoint, ref mut subject), mut claims) = (self.meet(key.into(), cost), Claims::new());
-        if let Err(stop) = checkpoint.admit(subject, &mut claims) {
+        if let Err(stop) = checkpoint.admit(subject, &mut claims, false) {
             let mut admission = Admission::new(&checkpoint, claims, Surroundings::default());
             claims = Box::pin(admission.finish(stop, subject)).await?;
         }

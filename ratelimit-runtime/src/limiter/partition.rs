@@ -44,7 +44,12 @@ impl Checkpoint<'_> {
     #[inline(always)]
     pub(super) fn locate(&self, key: &Key, subject: &mut Subject<'_>) -> Option<(Partition, bool)> {
         let whole = match (&key.source, self.client, self.lifted) {
-            (.., Some(salt)) => self.client_group() ^ u128::from(self.config.setup.salter.hash_one(salt)),
+            (_, client, Some(salt)) => {
+                // With no address, only the lifted limit's own key tells clients apart.
+                let by_key = client.is_none().then(|| self.locate_by_digest(key, subject)).flatten();
+                let Partition { high, low } = by_key.map_or_else(|| self.client_group().into(), |(it, _)| it);
+                return Some((Partition { high, low: low ^ self.config.setup.salter.hash_one(salt) }, false));
+            }
             (Source::Ip, Some(client), _) => self.address_group(client),
             (Source::Everyone, ..) => EVERYONE,
             _ => return self.locate_by_digest(key, subject),

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     algorithm::Quota,
     client::Address,
-    rejection::{Announcement, Rejection},
+    rejection::{Announcement, QuotaHeaders, Rejection},
     store::{Freshness, Outlook, Refusal},
 };
 
@@ -67,7 +67,7 @@ impl Surroundings {
                         && (!other.is_provisional || stays())
                     {
                         refusal.wait = other.wait;
-                        longest = if config.quota_headers.is_some() { (config, claim) } else { longest };
+                        longest = (config, claim);
                     }
                 }
             }
@@ -76,7 +76,12 @@ impl Surroundings {
         report(config, refuser, &refusal, client, subject);
         let own_responder = refuser.limit(config).options.on_rejected.as_ref();
         let responder = own_responder.or(config.setup.on_rejected.as_ref()).cloned();
-        let announcement = announce(longest.0, longest.1, &refusal).await.filter(|_| is_over_limit);
+        let format = longest
+            .0
+            .quota_headers
+            .or(config.quota_headers)
+            .or_else(|| around.iter().find_map(|it| it.config.quota_headers));
+        let announcement = announce(format, longest, &refusal).await.filter(|_| is_over_limit);
         Rejection { policy: refuser.policy(config).name.clone(), refusal, status, announcement, responder }
     }
 }
@@ -95,8 +100,12 @@ async fn obstacle(config: &Compiled, claim: &Claim) -> Option<Refusal> {
 }
 
 /// Quota headers that agree with `Retry-After`.
-async fn announce(config: &Compiled, claim: &Claim, refusal: &Refusal) -> Option<Box<Announcement>> {
-    let format = config.quota_headers?;
+async fn announce(
+    format: Option<QuotaHeaders>,
+    (config, claim): (&Compiled, &Claim),
+    refusal: &Refusal,
+) -> Option<Box<Announcement>> {
+    let format = format?;
     let quota = outlook(config, claim).await?.quota;
     // Permits that would have been enough belong to those in the queue.
     let remaining = if quota.remaining < claim.permits { quota.remaining } else { 0 };

@@ -15,7 +15,6 @@ use crate::{algorithm::Quota, lock::Lock, rejection::QuotaHeaders, store::Lease}
 pub struct Reservation {
     pub(super) config: Snapshot,
     pub(super) claims: Claims,
-    is_lifted_unless_not_found: bool,
 }
 
 /// One request's, from its outermost checkpoint on.
@@ -27,7 +26,8 @@ pub(crate) enum Lifts {
     Groups,
     Everything,
     /// An exempt group with no matched route is a nested service, or a fallback that `Router::layer`
-    /// wrapped by mistake. They look alike until the response, and the second must not exempt every 404.
+    /// wrapped by mistake. They look alike until the response, and the second must not exempt every
+    /// 404. So those are charged afterwards.
     EverythingUnlessNotFound,
 }
 
@@ -46,7 +46,7 @@ impl Reservation {
 
     #[inline]
     pub(crate) fn new(config: Snapshot, claims: Claims) -> Self {
-        Self { config, claims, is_lifted_unless_not_found: false }
+        Self { config, claims }
     }
 
     /// A copy that holds nothing.
@@ -65,11 +65,13 @@ impl Reservation {
         held.for_each(|claim| claim.give_back(config));
     }
 
-    /// Moves the claims out, if some were given up and must be taken again.
+    pub(crate) fn has_given_up(&self) -> bool {
+        self.claims.iter().any(|claim| claim.grant.is_none() && claim.limit(&self.config).is_common)
+    }
+
+    /// Moves the claims out, if some must be taken again.
     pub(super) fn reopen(&mut self) -> Option<Self> {
-        let gave_up =
-            self.claims.iter().any(|claim| claim.grant.is_none() && claim.limit(&self.config).is_common);
-        gave_up.then(|| Self::new(self.config.clone(), mem::take(&mut self.claims)))
+        self.has_given_up().then(|| Self::new(self.config.clone(), mem::take(&mut self.claims)))
     }
 
     /// Gives back the permits of shadow limits, since the request was no miss.
@@ -79,22 +81,28 @@ impl Reservation {
         match (lifts, limit.filter(|limit| limit.is_shadow)) {
             (_, None) => {}
             (Lifts::Groups, Some(limit)) if self.config.global == Some(limit.policy) => {}
-            (Lifts::EverythingUnlessNotFound, _) => self.is_lifted_unless_not_found = true,
+            (Lifts::EverythingUnlessNotFound, _) => {
+                for claim in &mut self.claims {
+                    claim.settle(&self.config, 0);
+                    claim.permits = 0;
+                }
+            }
             _ => self.give_back(),
         }
     }
 
     /// Settles by the response, or for want of one, and returns the concurrency permits.
     pub(crate) fn conclude(&mut self, response: Option<&Response>) -> SmallVec<[Lease; 1]> {
-        let is_lifted = self.is_lifted_unless_not_found
-            && response.is_none_or(|response| response.status() != StatusCode::NOT_FOUND);
+        let is_not_found = response.is_some_and(|response| response.status() == StatusCode::NOT_FOUND);
         let mut permits = SmallVec::new();
         for claim in self.claims.iter_mut().filter(|claim| claim.grant.is_some()) {
             let limit = claim.limit(&self.config);
             if !limit.terms.rule.is_timed() {
                 permits.extend(claim.grant.as_mut().and_then(|grant| grant.lease.take()));
-            } else if is_lifted || response.is_some_and(|response| !limit.counts(response)) {
+            } else if response.is_some_and(|response| !limit.counts(response)) {
                 claim.settle(&self.config, 0);
+            } else if limit.is_shadow && is_not_found {
+                claim.settle(&self.config, 1);
             } else if limit.terms.pends {
                 claim.settle(&self.config, claim.permits);
             }

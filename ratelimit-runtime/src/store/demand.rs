@@ -151,9 +151,7 @@ impl Demand<'_> {
     pub fn next_quota(self, grant: &Grant) -> Option<Quota> {
         match &grant.counted {
             Counted::InMemory(_) => Some(in_memory!(self, |key| key.next_quota())),
-            Counted::Remotely(reading) => {
-                Some(self.remote?.outlook_from(&self.entry(), reading, 1).next_quota())
-            }
+            Counted::Remotely(reading) => Some(self.remote?.next_quota(&self.entry(), reading)),
             Counted::Nowhere => None,
         }
     }
@@ -180,8 +178,8 @@ impl Demand<'_> {
     }
 
     fn entry(&self) -> Entry<'_> {
-        let terms = Terms { rule: self.counter.settings.declared_or(&self.terms.rule), ..*self.terms };
-        Entry { counter: &self.counter.name, key: self.key, terms, permits: self.permits }
+        let Self { terms, counter: Counter { name, settings, .. }, key, permits, .. } = *self;
+        Entry { counter: name, settings, key, terms: *terms, permits }.current()
     }
 }
 

@@ -132,7 +132,7 @@ local function spend(usage, permits)
   end
 end
 
-local function refund(usage, permits, granted_at, lacked, granted_pace)
+local function refund(usage, permits, granted_at, lacked, granted_pace, granted_by)
   local algorithm, window, pace = usage[ALGORITHM], usage[WINDOW], usage[PACE]
   if algorithm == BUCKET then
     local since = { BUCKET, 3, window, pace, granted_at, lacked, 0 }
@@ -144,11 +144,13 @@ local function refund(usage, permits, granted_at, lacked, granted_pace)
     end
     return
   end
+  local carried = granted_by ~= algorithm and now < granted_at + window
   for index = DATA, DATA - 2 + usage[LENGTH], 2 do
     local at = usage[index]
-    if algorithm == FIXED and granted_at >= at then
+    if algorithm == FIXED and (carried or granted_at >= at) then
       usage[6] = max(usage[6] - permits, 0)
-    elseif algorithm == SLIDING and at >= granted_at and min(at - at % pace, at - at % granted_pace) <= granted_at then
+    elseif algorithm == SLIDING and at >= granted_at
+        and (carried or min(at - at % pace, at - at % granted_pace) <= granted_at) then
       usage[index + 1] = usage[index + 1] - permits
       if usage[index + 1] <= 0 then
         drop_segments(usage, index, 2)
@@ -252,10 +254,10 @@ while first < #KEYS do
     if algorithm == CONCURRENCY then
       leases[entry], position = take('c16', input, position)
     elseif operation == SETTLE then
-      local granted_at, lacked, granted_pace, settled
-      granted_at, lacked, granted_pace, settled, position = take('<dddd', input, position)
+      local granted_at, lacked, granted_pace, granted_by, settled
+      granted_at, lacked, granted_pace, granted_by, settled, position = take('<ddddd', input, position)
       if settled < permits then
-        refund(usage, permits - settled, granted_at, lacked, granted_pace)
+        refund(usage, permits - settled, granted_at, lacked, granted_pace, granted_by)
       elseif settled > permits then
         spend(usage, settled - permits)
         bound_debt(usage)

@@ -40,22 +40,29 @@ pub(super) fn encode(jobs: &[Job], leases: LeaseTerms) -> Vec<u8> {
         bytes.extend(u16::try_from(job.entries.len()).unwrap_or(u16::MAX).to_le_bytes());
         for entry in &job.entries {
             let Rule { algorithm, capacity, window, pace } = entry.rule;
-            let (code, window) = match algorithm {
-                Algorithm::FixedWindow => (0, window),
-                Algorithm::SlidingWindow => (1, window),
-                Algorithm::TokenBucket => (2, window),
-                Algorithm::Concurrency => (3, leases.lifetime),
-            };
-            bytes.push(code);
+            let window = if entry.rule.is_timed() { window } else { leases.lifetime };
+            bytes.push(code(algorithm));
             put(&mut bytes, [capacity, window, pace, entry.permits]);
             if algorithm == Algorithm::Concurrency {
                 bytes.extend([leases.holder, entry.lease as u64].map(u64::to_le_bytes).as_flattened());
             } else if let Action::Asked(Operation::Settle(receipt, used)) = job.action {
-                put(&mut bytes, [receipt.at, receipt.used, receipt.pace, used]);
+                put(
+                    &mut bytes,
+                    [receipt.at, receipt.used, receipt.pace, code(receipt.algorithm).into(), used],
+                );
             }
         }
     }
     bytes
+}
+
+fn code(algorithm: Algorithm) -> u8 {
+    match algorithm {
+        Algorithm::FixedWindow => 0,
+        Algorithm::SlidingWindow => 1,
+        Algorithm::TokenBucket => 2,
+        Algorithm::Concurrency => 3,
+    }
 }
 
 #[expect(clippy::cast_precision_loss, reason = "only a cost that can never fit is above 2^53")]

@@ -6,6 +6,7 @@ use crate::{
     algorithm::{Micros, Receipt, Usage},
     store::{
         decision::{Lease, Partition},
+        memory::TableSettings,
         terms::Terms,
     },
 };
@@ -18,9 +19,17 @@ pub(crate) struct Outage;
 #[derive(Clone, Copy)]
 pub(crate) struct Entry<'a> {
     pub counter: &'a Arc<str>,
+    pub settings: &'a TableSettings,
     pub key: Partition,
     pub terms: Terms,
     pub permits: u64,
+}
+
+impl Entry<'_> {
+    /// Under the rule that is declared now, which a reload can change during a wait.
+    pub fn current(&self) -> Self {
+        Self { terms: Terms { rule: self.settings.declared_or(&self.terms.rule), ..self.terms }, ..*self }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

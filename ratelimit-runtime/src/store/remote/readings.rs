@@ -60,14 +60,14 @@ impl Readings {
         let _former = std::mem::replace(&mut *self.slot(entry).lock(), reading);
     }
 
+    pub fn latest(&self, entry: &Entry<'_>) -> Option<Arc<Reading>> {
+        let id = (entry.key, entry.terms.rule, entry.counter);
+        self.slot(entry).lock().as_ref().filter(|it| (it.key, it.rule, &it.counter) == id).cloned()
+    }
+
     /// A recent reading, if only time can have changed it for the better.
     pub fn recall(&self, entry: &Entry<'_>, now: Micros) -> Option<Arc<Reading>> {
-        let is_it = |reading: &&Arc<Reading>| {
-            (reading.key, reading.rule, &reading.counter) == (entry.key, entry.terms.rule, entry.counter)
-                && now < reading.received + REMEMBER_FOR
-                && reading.rule.is_timed()
-                && reading.pending_requests == 0
-        };
-        self.slot(entry).lock().as_ref().filter(is_it).cloned()
+        self.latest(entry)
+            .filter(|it| now < it.received + REMEMBER_FOR && it.rule.is_timed() && it.pending_requests == 0)
     }
 }

@@ -8,7 +8,7 @@ use super::{
     readings::{Reading, Readings},
 };
 use crate::{
-    algorithm::{Meter, Micros},
+    algorithm::{Meter, Micros, Quota},
     store::{
         Clock,
         decision::{Lease, Outlook, Reason, Refusal},
@@ -68,7 +68,8 @@ impl Remote {
 
     /// The answers, and whether the entries were spent.
     async fn run(&self, operation: Operation, entries: &[Entry<'_>]) -> Result<(Answers, bool), Outage> {
-        let mut reply = self.backend.start(operation, entries).await?;
+        let entries: SmallVec<[_; 2]> = entries.iter().map(Entry::current).collect();
+        let mut reply = self.backend.start(operation, &entries).await?;
         let mut in_flight: SmallVec<[_; 1]> = reply.reports.drain(entries.len()..).rev().collect();
         let received = self.now();
         let answers = entries.iter().zip(reply.reports).map(|(entry, report)| {
@@ -207,7 +208,14 @@ impl Remote {
         Arc::new(settled)
     }
 
-    pub fn outlook_from(&self, entry: &Entry<'_>, reading: &Reading, permits: u64) -> Outlook {
+    /// What the next request will find, as far as this process has heard since a grant's `reading`.
+    pub fn next_quota(&self, entry: &Entry<'_>, reading: &Reading) -> Quota {
+        // A later reading may not know of this request's refund.
+        let later = self.readings.latest(entry).filter(|it| it.at >= reading.at && !entry.terms.pends);
+        self.outlook_from(entry, later.as_deref().unwrap_or(reading), 1).next_quota()
+    }
+
+    fn outlook_from(&self, entry: &Entry<'_>, reading: &Reading, permits: u64) -> Outlook {
         self.with_queue(entry, reading, |key, queue| queue::outlook(key, Some(queue), permits))
     }
 
