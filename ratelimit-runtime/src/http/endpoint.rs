@@ -106,7 +106,8 @@ where
         let client = context.client(request.headers(), request.extensions());
         let target = Cow::Owned(Target::Handler(declaration));
         let checkpoint = Checkpoint { config: config.clone(), client, target, lifted: None };
-        pass(checkpoint, None, request, Call { function, state, extractors: PhantomData })
+        let gave_up = context.has_given_up();
+        pass(checkpoint, None, gave_up, request, Call { function, state, extractors: PhantomData })
     }
 }
 

@@ -49,11 +49,12 @@ where
 pub(super) fn pass<B: Send + 'static, N: Next<B>>(
     checkpoint: Checkpoint<'_>,
     route: Option<&Route>,
+    gave_up: bool,
     request: Request<B>,
     next: N,
 ) -> ResponseFuture<N::Future> {
     let (mut head, body) = request.into_parts();
-    match admit(checkpoint, route, &mut head) {
+    match admit(checkpoint, route, gave_up, &mut head) {
         // With nothing to drop should the call panic, its future is built in place.
         Ok(None) => ResponseFuture::new(next.call(Request::from_parts(head, body)), None),
         Ok(settlement) => ResponseFuture::new(next.call(Request::from_parts(head, body)), settlement),
@@ -65,10 +66,10 @@ pub(super) fn pass<B: Send + 'static, N: Next<B>>(
 fn admit(
     checkpoint: Checkpoint<'_>,
     route: Option<&Route>,
+    gave_up: bool,
     head: &mut Parts,
 ) -> Result<Option<Settlement>, Box<(Admission, Stop)>> {
     let mut claims = Claims::new();
-    let gave_up = RequestContext::of(&head.extensions).is_some_and(RequestContext::has_given_up);
     if let Err(stop) = checkpoint.admit(&mut Subject::Request(head), &mut claims, gave_up) {
         let surroundings = surroundings(&checkpoint, route, head);
         return Err(Box::new((Admission::new(&checkpoint, claims, surroundings), stop)));

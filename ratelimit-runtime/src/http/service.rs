@@ -15,7 +15,7 @@ use super::{
     pass::pass,
     probe::{self, Arrival, Found, Route},
 };
-use crate::limiter::{Lifts, Target};
+use crate::limiter::{Lifts, Snapshot, Target};
 
 /// A route behind a [`RateLimitLayer`](crate::RateLimitLayer) or a [`GroupLayer`](crate::GroupLayer).
 #[derive(Debug)]
@@ -50,15 +50,21 @@ where
     #[inline(never)]
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
         let route = &*self.route;
+        let context = RequestContext::of(request.extensions());
+        let gave_up = context.is_some_and(RequestContext::has_given_up);
         let entry = match route.target {
-            Some(Target::Global) => enter_layer(route, &mut request),
+            Some(Target::Global) => {
+                let config = route.limiter.config();
+                let is_repeat = context.is_some_and(|context| context.has_passed(&config));
+                enter_layer(config, is_repeat, &mut request)
+            }
             Some(_) => Some(enter_group(route, &request)),
             None => enter_exempt_group(route, &request),
         };
         if let Some(checkpoint) =
             entry.and_then(|it| route.checkpoint(it, request.method(), request.extensions()))
         {
-            return pass(checkpoint, Some(route), request, &mut self.inner);
+            return pass(checkpoint, Some(route), gave_up, request, &mut self.inner);
         }
         ResponseFuture::new(self.inner.call(request), None)
     }
@@ -66,10 +72,7 @@ where
 
 /// `None` if there is nothing more to do than bring the limiter to the handlers.
 #[inline]
-fn enter_layer<B>(route: &Route, request: &mut Request<B>) -> Option<Arrival> {
-    let config = route.limiter.config();
-    let is_repeat =
-        RequestContext::of(request.extensions()).is_some_and(|context| context.has_passed(&config));
+fn enter_layer<B>(config: Snapshot, is_repeat: bool, request: &mut Request<B>) -> Option<Arrival> {
     if is_repeat || !config.has_global() && config.quota_headers.is_none() {
         RequestContext::of_mut(request.extensions_mut()).enter(config, None);
         return None;

@@ -145,7 +145,6 @@ impl Admission {
                 }
                 Err(Stop::Refused(index, refusal)) => {
                     self.stages[0].0.give_back();
-                    self.stages[stage].0.give_back();
                     let refused = self.stages[stage].0.copy();
                     self.put_back();
                     let client = self.checkpoint.client;
