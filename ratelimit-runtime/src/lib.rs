@@ -59,7 +59,7 @@ pub use crate::observe::Metrics;
 #[cfg(feature = "toml")]
 pub use crate::policy::ConfigError;
 #[cfg(feature = "redis")]
-pub use crate::store::{OnOutage, RedisError, RedisStore};
+pub use crate::store::{OnOutage, RedisError, RedisServers, RedisStore};
 pub use crate::{
     algorithm::Quota,
     client::Proxy,
@@ -72,3 +72,6 @@ pub use crate::{
     rejection::{QuotaHeaders, Rejection},
     store::{Clock, QueueOrder, Reason, Refusal},
 };
+/// The version of the `redis` crate whose settings [`RedisStore::connect_with`] takes. Feature `redis`.
+#[cfg(feature = "redis")]
+pub use redis;

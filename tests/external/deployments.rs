@@ -36,12 +36,15 @@ async fn a_mistake_in_the_url_stops_the_start_and_never_shows_the_password() {
     let store = patient(&format!("redis://:p%40ss@{at}/3")).await;
     assert!(!format!("{store:?}").contains("ss@"));
     assert_shared(&[0; 2].map(|_| Replica::new(store.clone(), per_minute(2))), "203.0.113.1").await;
-    assert_eq!(redis.run("--no-auth-warning -a p@ss -n 3 DBSIZE"), "1");
+    assert!(redis.run("--no-auth-warning -a p@ss -n 3 KEYS *").contains(":global:"));
 }
 
-fn cluster() -> [Redis; 3] {
-    let nodes =
-        [0; 3].map(|_| Redis::start(&["cluster-enabled yes", &format!("cluster-port {}", free_port())]));
+pub fn node(settings: &str) -> Redis {
+    Redis::start(&["cluster-enabled yes", &format!("cluster-port {}", free_port()), settings])
+}
+
+fn cluster(settings: &str) -> [Redis; 3] {
+    let nodes = [0; 3].map(|_| node(settings));
     let addresses = nodes.each_ref().map(|node| format!("127.0.0.1:{}", node.port));
     output(Command::new("redis-cli").args(["--cluster", "create"]).args(addresses).arg("--cluster-yes"));
     wait_until("the cluster is up", || {
@@ -56,7 +59,7 @@ async fn cluster_store(node: &Redis) -> RedisStore {
 
 #[tokio::test]
 async fn a_cluster_is_exact_across_slots() {
-    let nodes = cluster();
+    let nodes = cluster("");
     assert_eq!(RedisStore::connect(nodes[0].url()).await.unwrap_err(), RedisError::IsCluster);
     let single = Redis::start(&[]);
     assert!(
@@ -86,15 +89,15 @@ async fn a_cluster_is_exact_across_slots() {
 
     // The limit for everyone has one left. What it then refuses goes back to the key's own limit.
     assert_eq!(replicas[0].app.get("/").header("key", "last").passes_of(5).await, 1);
-    nodes[0].run("-c DEL ratelimit:v1:global:t0:{fffffffe000000000000000000000000}");
+    nodes[0].run("-c DEL ratelimit:v2:global:t:{fffffffe000000000000000000000000}");
     tokio::time::sleep(SECOND / 5).await;
     assert_eq!(replicas[1].app.get("/").header("key", "last").passes_of(5).await, 1);
-    assert_eq!(replicas.map(|replica| replica.store_failures()), [0, 0]);
+    assert_eq!(replicas.map(|replica| replica.seen.store_failures()), [0, 0]);
 }
 
 #[tokio::test]
 async fn a_cluster_stays_exact_while_a_slot_moves_and_shares_again_after_losing_a_node() {
-    let mut nodes = cluster();
+    let mut nodes = cluster("");
     let replica = Replica::new(cluster_store(&nodes[0]).await, per_minute(3));
     assert_eq!(replica.app.get("/").status().await, 200);
     let from = nodes.iter().find(|node| !node.keys().is_empty()).unwrap();
@@ -110,7 +113,7 @@ async fn a_cluster_stays_exact_while_a_slot_moves_and_shares_again_after_losing_
         node.run(&format!("CLUSTER SETSLOT {slot} NODE {to_id}"));
     }
     assert_eq!(replica.app.get("/").times(2).await, [200, 429]);
-    assert_eq!((replica.store_failures(), replica.states()), (0, vec![true]));
+    assert_eq!((replica.seen.store_failures(), replica.seen.states()), (0, vec![true]));
 
     nodes[2].process.kill();
     for client in 0..30 {
@@ -119,7 +122,29 @@ async fn a_cluster_stays_exact_while_a_slot_moves_and_shares_again_after_losing_
     tokio::time::sleep(SECOND).await;
     nodes[2].restart();
     replica.until_available(true).await;
-    assert_eq!(replica.states(), [true, false, true]);
+    assert_eq!(replica.seen.states(), [true, false, true]);
+}
+
+#[tokio::test]
+async fn a_redirect_is_followed_to_a_node_with_no_slots_and_with_no_host() {
+    for settings in ["", "cluster-preferred-endpoint-type unknown-endpoint"] {
+        let (from, to) = (node(settings), node(settings));
+        from.run("CLUSTER ADDSLOTSRANGE 0 16383");
+        let bus = to.run("CONFIG GET cluster-port").replace("cluster-port\n", "");
+        from.run(&format!("CLUSTER MEET 127.0.0.1 {} {bus}", to.port));
+        wait_until("they have met", || {
+            [&from, &to].iter().all(|node| node.run("CLUSTER INFO").contains("cluster_state:ok"))
+        });
+        let replicas = [0; 2].map(async |_| Replica::new(cluster_store(&from).await, per_minute(2)));
+        let replicas: [_; 2] = futures_util::future::join_all(replicas).await.try_into().ok().unwrap();
+
+        let slot = from.run("CLUSTER KEYSLOT {ffffffffcb0071010000000000000000}");
+        to.run(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", from.run("CLUSTER MYID")));
+        from.run(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", to.run("CLUSTER MYID")));
+        assert_shared(&replicas, "203.0.113.1").await;
+        assert_eq!((from.keys().len(), to.keys().len()), (0, 1));
+        assert_eq!(replicas.map(|replica| replica.seen.store_failures()), [0, 0]);
+    }
 }
 
 #[tokio::test]
@@ -152,12 +177,23 @@ async fn sharing_follows_a_sentinel_failover() {
     let store = connect(&format!("redis://:{PASSWORD}@Main/2")).await.unwrap().deadline(10 * SECOND);
     let replicas = [0; 2].map(|_| Replica::new(store.clone(), per_minute(2)));
     assert_shared(&replicas, "203.0.113.1").await;
-    eventually("the usage is replicated", async || standby_says("-n 2 DBSIZE") == "1").await;
+    eventually("the usage is replicated", async || standby_says("-n 2 KEYS *").contains(":global:")).await;
 
-    primary.process.kill();
-    for replica in &replicas {
-        eventually("it has failed over", async || replica.states().ends_with(&[false, true])).await;
-    }
+    // Nothing fails here, so the old primary goes on taking writes for a while.
+    assert_eq!(sentinels[0].run("SENTINEL FAILOVER Main"), "OK");
+    let standby_port = standby.port.to_string();
+    let has_switched =
+        |sentinel: &Redis| sentinel.run("SENTINEL GET-MASTER-ADDR-BY-NAME Main").ends_with(&standby_port);
+    wait_until("the sentinels have switched", || sentinels.iter().all(has_switched));
+    tokio::time::sleep(SECOND / 2).await;
     assert_eq!(replicas[0].app.get("/").status().await, 429);
     assert_shared(&replicas, "203.0.113.2").await;
+    assert!(standby_says("-n 2 KEYS *").contains("cb007102"));
+
+    // Nor does it matter that the sentinels are gone, while the primary is not.
+    primary.process.kill();
+    drop(sentinels);
+    tokio::time::sleep(SECOND / 2).await;
+    assert_shared(&replicas, "203.0.113.3").await;
+    assert_eq!(replicas.map(|replica| replica.seen.states()), [[true]; 2]);
 }

@@ -3,17 +3,24 @@
 //! `REDIS_SERVER` names another server to test with, such as `valkey-server`.
 
 mod deployments;
+mod deploys;
+mod faults;
+mod hosted;
 mod outages;
 mod process;
 mod production;
 mod redis;
+mod relay;
 mod sharing;
+mod slowness;
 #[path = "../support/mod.rs"]
 mod support;
+mod upgrade_cases;
 
 #[path = "../support"]
 mod in_redis {
     mod behaviour;
+    mod counters;
     mod pending;
 
     use std::sync::atomic::{AtomicU32, Ordering::Relaxed};

@@ -1,24 +1,13 @@
 //! Serving while Redis fails, and sharing again afterwards.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU32, Ordering::SeqCst},
-    },
-    time::Duration,
-};
-
 use ratelimit_runtime::{Limit, OnOutage, RedisStore};
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::{TcpListener, TcpStream},
-    time::{Instant, sleep},
-};
+use tokio::time::{Instant, sleep};
 
 use crate::{
     process::eventually,
     redis::{Redis, Replica, assert_shared, patient},
-    support::{Client, SECOND, logs, per_minute},
+    relay::Relay,
+    support::{Client, HOUR, SECOND, logs, per_minute, timed},
 };
 
 #[tokio::test]
@@ -37,7 +26,7 @@ async fn each_failure_mode_answers_as_it_says_whether_redis_goes_down_or_never_w
         for replica in &replicas {
             assert_eq!(replica.app.get("/").times(3).await, expected, "{mode:?}");
             assert_eq!(replica.app.get("/health").passes_of(10).await, 10);
-            assert_eq!(replica.store_failures(), 3);
+            assert_eq!(replica.seen.store_failures(), 3);
         }
         redis.restart();
         for replica in &replicas {
@@ -45,7 +34,7 @@ async fn each_failure_mode_answers_as_it_says_whether_redis_goes_down_or_never_w
         }
         assert_shared(&replicas, "203.0.113.9").await;
         assert_eq!(
-            [replicas[0].states(), replicas[1].states()],
+            [replicas[0].seen.states(), replicas[1].seen.states()],
             [vec![true, false, true], vec![false, true]]
         );
     }
@@ -67,20 +56,21 @@ async fn an_outage_does_not_start_a_wait_anew() {
     let mut redis = Redis::start(&[]);
     let limit = Limit::concurrency(1).queue(2).max_wait(3 * SECOND);
     let replica = Replica::new(patient(&redis.url()).await, limit.per_ip());
-    let _running = replica.app.get("/stream").start().await;
+    let running = replica.app.get("/stream").start().await;
     let start = Instant::now();
     let waiters = [(); 2].map(|()| tokio::spawn(replica.app.get("/stream").start()));
     sleep(2 * SECOND).await;
     redis.process.kill();
-    // One gets the local permit and keeps it. The other has a second left.
+    drop(running);
+    // One gets the permit and keeps it. The other has a second left.
     let responses = futures_util::future::try_join_all(waiters).await.unwrap();
     assert_eq!(responses.iter().filter(|response| response.status() == 429).count(), 1);
     assert!((3 * SECOND..SECOND * 9 / 2).contains(&start.elapsed()), "{:?}", start.elapsed());
 }
 
 #[tokio::test]
-async fn a_silent_server_holds_requests_up_for_one_deadline_and_gets_no_backlog() {
-    let logs = logs::capture();
+async fn a_silent_server_holds_requests_up_for_a_few_deadlines_and_hears_of_them_afterwards() {
+    let logs = logs::capture_with_background();
     let redis = Redis::start(&[]);
     let replica = Replica::new(RedisStore::connect(redis.url()).await.unwrap(), per_minute(100));
     assert_eq!(replica.app.get("/").status().await, 200);
@@ -89,15 +79,12 @@ async fn a_silent_server_holds_requests_up_for_one_deadline_and_gets_no_backlog(
         let start = Instant::now();
         assert_eq!(replica.app.get("/").from(&format!("192.0.2.{client}")).status().await, 200);
         let waited = start.elapsed();
-        assert!(
-            waited < if client == 0 { SECOND } else { SECOND / 10 },
-            "request {client} waited {waited:?}"
-        );
+        assert!(waited < if client < 6 { SECOND } else { SECOND / 10 }, "request {client} waited {waited:?}");
     }
     sleep(2 * SECOND).await;
     redis.process.signal("CONT");
     replica.until_available(true).await;
-    assert!(redis.keys().len() <= 2, "only the call that was under way may have run");
+    eventually("each is written back", async || redis.keys().len() == 51).await;
     assert!(logs.only("Redis is unavailable").contains("no answer in time"));
     logs.only("Redis is available");
 }
@@ -123,7 +110,7 @@ async fn sharing_resumes_after_the_server_refuses_writes() {
         redis.run(cure);
         for replica in &replicas {
             replica.until_available(true).await;
-            assert_eq!(replica.states(), [true, false, true], "{fault}");
+            assert_eq!(replica.seen.states(), [true, false, true], "{fault}");
         }
         assert_shared(&replicas, "203.0.113.9").await;
     }
@@ -131,7 +118,7 @@ async fn sharing_resumes_after_the_server_refuses_writes() {
 
 #[tokio::test]
 async fn a_password_that_is_refused_only_later_is_logged_once() {
-    let logs = logs::capture();
+    let logs = logs::capture_with_background();
     let redis = Redis::start(&[]);
     let _replica = Replica::new(patient(&redis.url()).await, per_minute(1));
     redis.run("CONFIG SET requirepass new");
@@ -142,15 +129,91 @@ async fn a_password_that_is_refused_only_later_is_logged_once() {
 }
 
 #[test]
-fn requests_are_limited_locally_if_the_runtime_that_connected_stops() {
+fn limits_are_shared_whether_the_runtime_that_connected_idles_or_stops() {
     let redis = Redis::start(&[]);
     let [connecting, serving] =
         [0; 2].map(|_| tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap());
-    let replica = Replica::new(connecting.block_on(RedisStore::connect(redis.url())).unwrap(), per_minute(1));
-    assert_eq!(serving.block_on(replica.app.get("/").status()), 200);
+    let replicas = [0; 2].map(|_| Replica::new(connecting.block_on(patient(&redis.url())), per_minute(2)));
+    serving.block_on(assert_shared(&replicas, "203.0.113.1"));
     drop(connecting);
-    assert_eq!(serving.block_on(replica.app.get("/").status()), 429);
-    assert_eq!(replica.states(), [true, false]);
+    serving.block_on(assert_shared(&replicas, "203.0.113.2"));
+    assert_eq!(replicas.map(|replica| replica.seen.states()), [[true]; 2]);
+}
+
+#[test]
+fn permits_go_back_before_a_process_can_end() {
+    let redis = Redis::start(&[]);
+    let relay = Relay::to(redis.port, 0);
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    runtime.block_on(async {
+        let replica = Replica::new(patient(&relay.url()).await, Limit::concurrency(4).for_everyone());
+        for _ in 0..4 {
+            let running = replica.app.get("/stream").start().await;
+            tokio::spawn(async move {
+                sleep(HOUR).await;
+                drop(running)
+            });
+        }
+    });
+    assert_eq!(redis.keys().len(), 1);
+    relay.delay_next_request(SECOND / 5);
+    drop(runtime);
+    relay.cut();
+    assert_eq!(redis.keys(), [""; 0]);
+}
+
+#[tokio::test]
+async fn an_outage_goes_on_from_what_was_known_and_is_written_back_once() {
+    for limit in timed(10, HOUR) {
+        let redis = Redis::start(&[]);
+        let (relay, policy) = (Relay::to(redis.port, 0), || limit.per_ip().count_if(|it| it.status() == 401));
+        let replica = Replica::new(patient(&relay.url()).await, policy());
+        let direct = Replica::new(patient(&redis.url()).await, policy());
+        assert_eq!(direct.app.get("/401/0").times(3).await, [401; 3]);
+        let in_flight = tokio::spawn(replica.app.get("/200/300").status());
+        sleep(SECOND / 10).await;
+
+        relay.switch_to(crate::process::free_port());
+        assert_eq!(replica.app.get("/200/0").passes_of(20).await, 20);
+        assert_eq!(in_flight.await.unwrap(), 200);
+        assert_eq!(replica.app.get("/401/0").times(4).await, [401; 4]);
+        assert_eq!(replica.app.get("/401/0").from("192.0.2.1").times(11).await[9..], [401, 429]);
+        relay.switch_to(redis.port);
+        replica.until_available(true).await;
+
+        eventually("it is written back", async || {
+            redis.keys().len() == 2 && !redis.keys().concat().contains("pending")
+        })
+        .await;
+        assert_eq!(direct.app.get("/401/0").times(4).await, [401, 401, 401, 429], "{limit}");
+        assert_eq!(direct.app.get("/401/0").from("192.0.2.1").status().await, 429, "{limit}");
+    }
+}
+
+#[tokio::test]
+async fn what_passed_long_ago_in_an_outage_is_not_charged_at_its_end() {
+    for limit in timed(4, SECOND / 2) {
+        let redis = Redis::start(&[]);
+        let relay = Relay::to(crate::process::free_port(), 0);
+        let replica = Replica::new(patient(&relay.url()).await, limit.per_ip());
+        assert_eq!(replica.app.get("/").passes_of(4).await, 4);
+        sleep(SECOND * 3 / 5).await;
+        relay.switch_to(redis.port);
+        replica.until_available(true).await;
+        assert_eq!(replica.app.get("/").passes_of(4).await, 4, "{limit}");
+    }
+}
+
+#[tokio::test]
+async fn a_flood_of_keys_in_an_outage_frees_no_client() {
+    let relay = Relay::to(crate::process::free_port(), 0);
+    let replica = Replica::new(patient(&relay.url()).await, Limit::fixed_window(5, HOUR).per_ip());
+    assert_eq!(replica.app.get("/").passes_of(9).await, 5);
+    for client in 0..200_000 {
+        let address = std::net::Ipv4Addr::from_bits(0x0a00_0000 + client).to_string();
+        assert_eq!(replica.app.get("/").from(&address).start().await.status(), 200);
+    }
+    assert_eq!(replica.app.get("/").status().await, 429);
 }
 
 #[tokio::test]
@@ -161,7 +224,7 @@ async fn a_script_flush_goes_unnoticed() {
         redis.run("SCRIPT FLUSH");
         assert_eq!(replica.app.get("/").status().await, status);
     }
-    assert_eq!(replica.states(), [true]);
+    assert_eq!(replica.seen.states(), [true]);
 }
 
 #[tokio::test]
@@ -177,64 +240,43 @@ async fn a_held_permit_is_leased_again_after_a_restart() {
     eventually("the lease is released", async || redis.keys().is_empty()).await;
 }
 
-/// Relays to `port`, and cuts the connection in place of the reply to each call that `cuts` picks.
-async fn unreliable_relay(port: u16, cuts: impl Fn() -> bool + Clone + Send + 'static) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("redis://{}", listener.local_addr().unwrap());
-    tokio::spawn(async move {
-        while let Ok((mut client, _)) = listener.accept().await {
-            let (mut server, cuts) = (TcpStream::connect(("127.0.0.1", port)).await.unwrap(), cuts.clone());
-            tokio::spawn(async move {
-                let (mut request, mut reply, mut doomed) = (vec![0; 1 << 16], vec![0; 1 << 16], false);
-                loop {
-                    tokio::select! {
-                        Ok(length @ 1..) = client.read(&mut request) => {
-                            doomed |= request[..length].windows(8).any(|bytes| bytes == b":global:") && cuts();
-                            server.write_all(&request[..length]).await?;
-                        }
-                        Ok(length @ 1..) = server.read(&mut reply) => {
-                            if doomed {
-                                return std::io::Result::Ok(());
-                            }
-                            client.write_all(&reply[..length]).await?;
-                        }
-                        else => return Ok(()),
-                    }
-                }
-            });
-        }
-    });
-    url
+#[tokio::test]
+async fn a_call_whose_reply_is_lost_counts_once_and_is_no_outage() {
+    let redis = Redis::start(&[]);
+    let relay = Relay::to(redis.port, 0);
+    let replica = Replica::new(patient(&relay.url()).await, per_minute(5));
+    relay.lose_next_reply();
+    assert_eq!(replica.app.get("/").status().await, 200);
+    assert_eq!((replica.seen.states(), replica.seen.store_failures()), (vec![true], 0));
+    assert_eq!(Replica::new(patient(&redis.url()).await, per_minute(5)).app.get("/").passes_of(9).await, 4);
 }
 
 #[tokio::test]
-async fn a_call_whose_reply_is_lost_is_not_sent_again() {
+async fn a_call_that_arrives_after_it_was_sent_again_does_nothing() {
     let redis = Redis::start(&[]);
-    let direct = Replica::new(patient(&redis.url()).await, per_minute(5));
-    assert_eq!(direct.app.get("/").from("203.0.113.9").status().await, 200, "which loads the script");
-    let calls = Arc::new(AtomicU32::new(0));
-    let relay = unreliable_relay(redis.port, move || calls.fetch_add(1, SeqCst) == 0).await;
-    let replica = Replica::new(patient(&relay).await, per_minute(5));
+    let relay = Relay::to(redis.port, 0);
+    let replica = Replica::new(RedisStore::connect(relay.url()).await.unwrap(), per_minute(5));
+    relay.delay_next_request(2 * SECOND);
     assert_eq!(replica.app.get("/").status().await, 200);
-    replica.until_available(true).await;
-    assert_eq!(replica.states(), [true, false, true]);
-    assert_eq!(direct.app.get("/").passes_of(9).await, 4);
+    sleep(SECOND * 5 / 2).await;
+    assert_eq!(replica.seen.states(), [true, false, true]);
+    assert_eq!(Replica::new(patient(&redis.url()).await, per_minute(5)).app.get("/").passes_of(9).await, 4);
 }
 
 #[tokio::test]
 async fn every_key_expires_however_connections_are_cut() {
     let redis = Redis::start(&[]);
-    let random = Arc::new(std::sync::Mutex::new(fastrand::Rng::with_seed(5)));
-    let relay = unreliable_relay(redis.port, move || random.lock().unwrap().u8(..5) == 0).await;
+    let relay = Relay::to(redis.port, 0);
     let window = 2 * SECOND;
     let policy = (Limit::fixed_window(2, window).per_ip().and(Limit::sliding_window(2, window).per_ip()))
         .and(Limit::token_bucket(2, window).per_ip())
         .and(Limit::concurrency(2).per_ip());
-    let replica = Replica::new(patient(&relay).await.lease(window), policy);
-    let times_to_live = "EVAL local\tt={};for\ti,k\tin\tipairs(redis.call('KEYS','*'))\tdo\tt[i]=redis.call('PTTL',k)\tend;return\tt 0";
+    let replica = Replica::new(patient(&relay.url()).await.lease(window), policy);
+    let times_to_live = "EVAL local\tt={};for\ti,k\tin\tipairs(redis.call('KEYS','*:global:*'))\tdo\tt[i]=redis.call('PTTL',k)\tend;return\tt 0";
     let mut seen = 0;
     for group in 0..20 {
         replica.until_available(true).await;
+        relay.lose_next_reply();
         let crowd =
             (0..50).map(|client| replica.app.get("/").from(&format!("192.0.{group}.{client}")).status());
         assert!(futures_util::future::join_all(crowd).await.iter().all(|status| *status == 200));
@@ -243,7 +285,8 @@ async fn every_key_expires_however_connections_are_cut() {
             seen += 1;
         }
     }
-    assert!(seen > 1000 && replica.states().len() > 2);
-    sleep(window + Duration::from_millis(100)).await;
+    assert!(seen > 1000);
+    sleep(window + SECOND / 10).await;
     assert_eq!(redis.keys(), [""; 0]);
+    assert!(!redis.run(&times_to_live.replace(":global:", "")).lines().any(|ttl| ttl == "-1"));
 }

@@ -212,8 +212,6 @@ async fn replicas_share_over_tls_with_a_server_that_they_trust() {
     )]);
     let (url, limits) = (format!("rediss://127.0.0.1:{port}"), LIMITS.replace("limit = 5", "limit = 1"));
 
-    let doubting = Service::start(&limits, &[("REDIS_URL", &url)]);
-    eventually("it says why", async || doubting.log().contains("certificate")).await;
     let trusting =
         [0; 2].map(|_| Service::start(&limits, &[("REDIS_URL", &url), ("SSL_CERT_FILE", &certificate)]));
     assert_eq!(

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use axum::{Router, body::Body, routing::get};
+use axum::{Router, body::Body, extract::Path, http::StatusCode, routing::get};
 use ratelimit_runtime::{Builder, Event, Observer, Policy, RateLimiter, RedisStore, disable_rate_limiting};
 use tempfile::TempDir;
 
@@ -53,16 +53,25 @@ impl Redis {
         output(client.args(["-p", &self.port.to_string()]).args(command.split(' '))).trim().into()
     }
 
+    /// Other than the receipts of calls.
     pub fn keys(&self) -> Vec<String> {
-        let mut keys: Vec<_> = self.run("KEYS *").lines().map(String::from).collect();
+        let is_usage = |key: &&str| !key.contains(":v2:call:");
+        let mut keys: Vec<_> = self.run("KEYS *").lines().filter(is_usage).map(String::from).collect();
         keys.sort();
         keys
     }
 
     pub fn script_calls(&self) -> u64 {
+        self.statistic("evalsha", "calls")
+    }
+
+    pub fn statistic(&self, command: &str, name: &str) -> u64 {
         let stats = self.run("INFO commandstats");
-        let calls = stats.split("cmdstat_evalsha:calls=").nth(1).and_then(|rest| rest.split(',').next());
-        calls.map_or(0, |calls| calls.parse().unwrap())
+        let fields = stats
+            .lines()
+            .find_map(|line| line.strip_prefix(&format!("cmdstat_{command}:")))
+            .unwrap_or_default();
+        fields.split(',').find_map(|field| field.strip_prefix(&format!("{name}="))?.parse().ok()).unwrap_or(0)
     }
 }
 
@@ -79,9 +88,20 @@ pub fn builder(store: RedisStore) -> Builder {
 async fn health() {}
 
 #[derive(Clone, Default)]
-struct Seen {
+pub struct Seen {
     states: Arc<Mutex<Vec<bool>>>,
     failures: Arc<Mutex<usize>>,
+}
+
+impl Seen {
+    /// Whether the store was available: at first, and after each change.
+    pub fn states(&self) -> Vec<bool> {
+        self.states.lock().unwrap().clone()
+    }
+
+    pub fn store_failures(&self) -> usize {
+        *self.failures.lock().unwrap()
+    }
 }
 
 impl Observer for Seen {
@@ -97,7 +117,7 @@ impl Observer for Seen {
 /// An app under one global policy.
 pub struct Replica {
     pub app: Router,
-    seen: Seen,
+    pub seen: Seen,
 }
 
 impl Replica {
@@ -106,26 +126,28 @@ impl Replica {
     }
 
     pub fn build(builder: Builder, policy: Policy) -> Self {
+        Self::of(builder.global(policy))
+    }
+
+    pub fn of(builder: Builder) -> Self {
         let seen = Seen::default();
-        let limiter = builder.global(policy).observer(seen.clone()).build().unwrap();
+        let limiter = builder.observer(seen.clone()).build().unwrap();
         let endless = async || Body::from_stream(futures_util::stream::pending::<std::io::Result<String>>());
-        let app =
-            Router::new().route("/", get(ok)).route("/stream", get(endless)).route("/health", get(health));
+        let slow = async |Path((status, millis)): Path<(u16, u64)>| {
+            tokio::time::sleep(Duration::from_millis(millis)).await;
+            StatusCode::from_u16(status).unwrap()
+        };
+        let app = Router::new()
+            .route("/", get(ok))
+            .route("/{status}/{millis}", get(slow))
+            .route("/stream", get(endless))
+            .route("/health", get(health));
         Self { app: app.layer(limiter.layer()), seen }
-    }
-
-    /// Whether the store was available: at first, and after each change.
-    pub fn states(&self) -> Vec<bool> {
-        self.seen.states.lock().unwrap().clone()
-    }
-
-    pub fn store_failures(&self) -> usize {
-        *self.seen.failures.lock().unwrap()
     }
 
     pub async fn until_available(&self, available: bool) {
         eventually(&format!("availability is {available}"), async || {
-            self.states().last() == Some(&available)
+            self.seen.states().last() == Some(&available)
         })
         .await;
     }

@@ -8,8 +8,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::{
     process::{Process, eventually},
-    redis::{Redis, Replica, builder, patient},
-    support::{Client, MINUTE, SECOND, ok, per_minute},
+    redis::{Redis, Replica, assert_shared, builder, patient},
+    support::{Client, MINUTE, SECOND, logs, ok, per_minute},
 };
 
 #[tokio::test(flavor = "multi_thread")]
@@ -73,7 +73,7 @@ async fn a_local_policy_and_another_prefix_share_nothing() {
     assert_eq!(error.problems().len(), 3, "{error}");
 }
 
-/// These names and values are format version 1, which every later release must read.
+/// These names and values are format version 2, which every later release must read.
 #[tokio::test]
 async fn keys_and_values_keep_their_format_and_hold_no_client_text() {
     let redis = Redis::start(&[]);
@@ -88,23 +88,22 @@ async fn keys_and_values_keep_their_format_and_hold_no_client_text() {
         redis.keys(),
         [
             "ratelimit:v1:global:c0:{fffffffe000000000000000000000000}",
-            "ratelimit:v1:global:p0t0:{4bda25da11bd5f70c597f5af7cd02f3b}",
-            "ratelimit:v1:global:t0:{ad8ba7ef0b3b8912a666bcb5ee583f8f}",
-            "ratelimit:v1:global:t0:{ffffffffcb0071010000000000000000}",
-            "ratelimit:v1:global:t1:{ffffffffcb0071010000000000000000}",
+            "ratelimit:v2:global:p0t:{4bda25da11bd5f70c597f5af7cd02f3b}",
+            "ratelimit:v2:global:t:{ad8ba7ef0b3b8912a666bcb5ee583f8f}",
+            "ratelimit:v2:global:t:{ffffffffcb0071010000000000000000}",
         ]
     );
 
     // Seven of nine used, in each algorithm's format, by a release that may be long gone.
     let values = [
-        (Limit::fixed_window(9, 60 * MINUTE), "'<BHdddd',0,2,3.6e9,1,now,7"),
-        (Limit::sliding_window(9, 60 * MINUTE), "'<BHdddddd',1,4,3.6e9,6e8,now-7e8,3,now,4"),
-        (Limit::token_bucket(9, 60 * MINUTE), "'<BHddddd',2,3,4e8,1,now,6,3e8"),
+        (Limit::fixed_window(9, 60 * MINUTE), "',1,0,0,3.6e9*256,9,3.6e9,1,now,7,0,0,0,0,0"),
+        (Limit::sliding_window(9, 60 * MINUTE), "dd',1,0,1,3.6e9*256,9,3.6e9,6e8,now,7,4,0,0,0,16,now-7e8,3"),
+        (Limit::token_bucket(9, 60 * MINUTE), "',1,0,2,3.6e9*256+64,9,4e8,1,now,6,3e8,0,0,0,0"),
     ];
     for (limit, value) in values {
-        let script =
-            format!("local\tnow=redis.call('TIME')[1]*1e6;redis.call('SET',KEYS[1],struct.pack({value}))");
-        redis.run(&format!("EVAL {script} 1 ratelimit:v1:global:t0:{{ffffffffcb0071010000000000000000}}"));
+        let value = format!("struct.pack('<BdBddddddddddI4{value})");
+        let script = format!("local\tnow=redis.call('TIME')[1]*1e6;redis.call('SET',KEYS[1],{value})");
+        redis.run(&format!("EVAL {script} 1 ratelimit:v2:global:t:{{ffffffffcb0071010000000000000000}}"));
         assert_eq!(
             Replica::new(patient(&redis.url()).await, limit.per_ip()).app.get("/").passes_of(9).await,
             2,
@@ -165,6 +164,67 @@ async fn nor_does_a_flood_reach_it_on_a_route_with_a_policy_of_its_own() {
 }
 
 #[tokio::test]
+async fn nor_does_one_that_a_local_limit_refuses_whatever_keys_it_brings() {
+    let redis = Redis::start(&[]);
+    let by_key = || Limit::fixed_window(9, MINUTE).per(Key::header("key"));
+    let limiter = builder(patient(&redis.url()).await)
+        .global(per_minute(1).local().and(by_key()))
+        .policy("p", by_key());
+    let limiter = limiter.quota_headers(ratelimit_runtime::QuotaHeaders::IetfDraft10).build().unwrap();
+    let app = Router::new()
+        .route("/", get(ok))
+        .route_layer(limiter.policy_layer("p").unwrap())
+        .layer(limiter.layer());
+    let start = Instant::now();
+    for key in 0..5000 {
+        assert_eq!(
+            app.get("/").header("key", key.to_string()).status().await,
+            if key == 0 { 200 } else { 429 }
+        );
+    }
+    assert!(redis.script_calls() <= 5 + 10 * (start.elapsed().as_secs() + 2), "{}", redis.script_calls());
+}
+
+#[tokio::test]
+async fn an_idle_store_makes_hardly_any_calls() {
+    let redis = Redis::start(&[]);
+    let replica = Replica::new(patient(&redis.url()).await, per_minute(1));
+    assert_eq!(replica.app.get("/").status().await, 200);
+    redis.run("CONFIG RESETSTAT");
+    sleep(7 * SECOND).await;
+    assert_eq!(redis.script_calls() + redis.statistic("eval", "calls"), 0);
+    assert_eq!(redis.run("DBSIZE"), "1", "the receipt is gone");
+}
+
+#[tokio::test]
+async fn a_key_that_holds_something_else_affects_only_its_client() {
+    for (set, value) in [("SET", "hello"), ("SET", "0123456789"), ("RPUSH", "hello"), ("HSET", "a b")] {
+        let (logs, redis) = (logs::capture_with_background(), Redis::start(&[]));
+        let policy = || per_minute(2).and(Limit::concurrency(9).per_ip());
+        let replicas = [
+            Replica::new(patient(&redis.url()).await, policy()),
+            Replica::new(patient(&redis.url()).await, policy()),
+        ];
+        let keys = [
+            "v2:global:t:{ffffffffcb0071010000000000000000}",
+            "v1:global:c0:{ffffffffcb0071020000000000000000}",
+        ];
+        for (key, client) in keys.iter().zip(["203.0.113.1", "203.0.113.2"]) {
+            redis.run(&format!("{set} ratelimit:{key} {value}"));
+            let neighbour = client.replace("113", "114");
+            let (bad, ()) = tokio::join!(
+                replicas[0].app.get("/").from(client).times(3),
+                assert_shared(&replicas, &neighbour)
+            );
+            assert_eq!(bad, [200, 200, 429], "{set} {key}");
+            assert_eq!(redis.run(&format!("PTTL ratelimit:{key}")), "-1", "it is left as it was");
+        }
+        assert!(!logs.containing(keys[0]).is_empty());
+        assert_eq!(replicas.map(|replica| replica.seen.states()), [[true]; 2]);
+    }
+}
+
+#[tokio::test]
 async fn a_waiter_gets_a_permit_that_another_replica_releases() {
     let redis = Redis::start(&[]);
     let policy = || Limit::concurrency(1).queue(1).for_everyone();
@@ -202,7 +262,7 @@ async fn a_request_that_is_dropped_while_redis_decides_spends_nothing() {
     let replica =
         Replica::new(patient(&redis.url()).await, per_minute(1).and(Limit::concurrency(1).per_ip()));
     assert!(futures_util::poll!(Box::pin(replica.app.get("/").start())).is_pending());
-    eventually("it was decided and undone", async || redis.script_calls() >= 2 && redis.keys().is_empty())
+    eventually("it was decided and undone", async || redis.script_calls() >= 3 && redis.keys().is_empty())
         .await;
     assert_eq!(replica.app.get("/").times(2).await, [200, 429]);
 }

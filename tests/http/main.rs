@@ -15,6 +15,7 @@ mod waiting;
 #[path = "../support"]
 mod in_memory {
     mod behaviour;
+    mod counters;
     mod pending;
 
     async fn builder() -> ratelimit_runtime::Builder {

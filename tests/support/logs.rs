@@ -1,18 +1,23 @@
 //! Collects what each test's thread logs.
 
-use std::{cell::RefCell, io, sync::Once};
+use std::{
+    io,
+    sync::{Arc, Mutex, Once},
+};
 
+use tracing::subscriber::DefaultGuard;
 use tracing_subscriber::fmt::format::FmtSpan;
 
 thread_local! {
-    static LOGGED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+    static LOGGED: Buffer = Buffer::default();
 }
 
-struct ThisThread;
+#[derive(Clone, Default)]
+struct Buffer(Arc<Mutex<Vec<u8>>>);
 
-impl io::Write for ThisThread {
+impl io::Write for Buffer {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        LOGGED.with_borrow_mut(|logged| logged.write(bytes))
+        self.0.lock().unwrap().write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -20,23 +25,31 @@ impl io::Write for ThisThread {
     }
 }
 
-pub struct Logs(());
+pub struct Logs(Buffer, Option<DefaultGuard>);
 
 /// One subscriber serves every test: `tracing` caches interest per call site, across threads.
 pub fn capture() -> Logs {
     static INSTALL: Once = Once::new();
     INSTALL.call_once(|| {
         let format = tracing_subscriber::fmt().with_ansi(false).with_span_events(FmtSpan::NEW);
-        format.with_writer(|| ThisThread).init();
+        format.with_writer(|| LOGGED.with(Buffer::clone)).init();
     });
-    LOGGED.take();
-    Logs(())
+    let buffer = LOGGED.with(Buffer::clone);
+    buffer.0.lock().unwrap().clear();
+    Logs(buffer, None)
+}
+
+/// Also what is logged on another thread by a store that is started from now on.
+pub fn capture_with_background() -> Logs {
+    let buffer = capture().0;
+    let written = buffer.clone();
+    let subscriber = tracing_subscriber::fmt().with_ansi(false).with_writer(move || written.clone()).finish();
+    Logs(buffer, Some(tracing::subscriber::set_default(subscriber)))
 }
 
 impl Logs {
-    #[expect(clippy::unused_self, reason = "it proves that logs are being captured")]
     pub fn containing(&self, text: &str) -> Vec<String> {
-        let logged = LOGGED.with_borrow(|logged| String::from_utf8_lossy(logged).into_owned());
+        let logged = String::from_utf8_lossy(&self.0.0.lock().unwrap()).into_owned();
         logged.lines().filter(|line| line.contains(text)).map(String::from).collect()
     }
 

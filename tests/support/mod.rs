@@ -12,11 +12,15 @@ use axum::{
     http::{HeaderMap, HeaderName, HeaderValue, request::Parts},
     response::Response,
 };
-use ratelimit_runtime::{Limit, Policy};
+use ratelimit_runtime::{Config, Limit, Policy};
 use tower::ServiceExt;
 
 pub const SECOND: Duration = Duration::from_secs(1);
 pub const MINUTE: Duration = Duration::from_secs(60);
+pub const HOUR: Duration = Duration::from_secs(3600);
+pub const DAY: Duration = Duration::from_secs(86_400);
+/// The time-based ones, as a config names them.
+pub const ALGORITHMS: [&str; 3] = ["fixed_window", "sliding_window", "token_bucket"];
 
 /// A builder on the test clock that checks only the handlers of the calling module.
 #[macro_export]
@@ -38,6 +42,15 @@ pub fn timed(count: u64, window: Duration) -> [Limit; 3] {
         Limit::sliding_window(count, window),
         Limit::token_bucket(count, window),
     ]
+}
+
+/// A global policy with a limit by address for each of `numbers`, such as `5/1m`.
+pub fn limits(algorithm: &str, numbers: &[&str]) -> Config {
+    let limit = |numbers: &&str| {
+        let (count, window) = numbers.split_once('/').unwrap();
+        format!("[[global]]\nalgorithm = '{algorithm}'\nlimit = {count}\nwindow = '{window}'\nper = 'ip'\n")
+    };
+    Config::from_toml(&numbers.iter().map(limit).collect::<String>()).unwrap()
 }
 
 pub async fn pass_seconds(seconds: u64) {

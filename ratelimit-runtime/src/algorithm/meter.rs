@@ -15,6 +15,11 @@ pub(crate) struct Receipt {
 }
 
 impl Receipt {
+    /// For permits that were moved here from another counter, or were dated anew in some other way.
+    pub fn carried_over(self) -> Self {
+        Self { algorithm: Algorithm::Concurrency, ..self }
+    }
+
     /// Whether the grant was carried over to another algorithm, which dated it anew.
     pub fn is_carried_over(&self, rule: &Rule, now: Micros) -> bool {
         self.algorithm != rule.algorithm && now < self.at + rule.window

@@ -5,6 +5,7 @@
 
 mod concurrency;
 mod fixed_window;
+mod lineage;
 mod meter;
 mod quota;
 mod rule;
@@ -15,6 +16,7 @@ mod usage;
 
 pub(crate) use concurrency::Concurrency;
 pub(crate) use fixed_window::FixedWindow;
+pub(crate) use lineage::{CounterId, Handover, Variant, successions};
 pub(crate) use meter::{Meter, PACKED_BITS, Receipt};
 pub use quota::Quota;
 pub(crate) use rule::{Algorithm, Micros, Rule, micros};

@@ -1,5 +1,7 @@
 use std::time::Duration;
 
+use super::{CounterId, Variant};
+
 /// An instant or a span in microseconds, the finest unit that Redis can also count in.
 pub(crate) type Micros = u64;
 
@@ -27,6 +29,9 @@ pub(crate) struct Rule {
     pub window: Micros,
     /// A bucket's tokens in each `window`, or the length of a sliding window's segment.
     pub pace: u64,
+    /// How many `window`s make the period that was declared.
+    pub scale: u32,
+    pub variant: Variant,
 }
 
 impl Rule {
@@ -55,12 +60,25 @@ impl Rule {
             algorithm: Algorithm::TokenBucket,
             window: period / common,
             pace: refill / common,
+            scale: common.try_into().unwrap_or(u32::MAX),
             ..Self::concurrency(capacity)
         }
     }
 
     pub fn concurrency(capacity: u64) -> Self {
-        Self { algorithm: Algorithm::Concurrency, capacity, window: 1, pace: 1 }
+        Self {
+            algorithm: Algorithm::Concurrency,
+            capacity,
+            window: 1,
+            pace: 1,
+            scale: 1,
+            variant: Variant(0),
+        }
+    }
+
+    #[inline]
+    pub fn counter(&self) -> CounterId {
+        CounterId::new(self.window * u64::from(self.scale), self.algorithm, self.variant)
     }
 
     /// Whether permits come back with time, rather than by being released.

@@ -34,6 +34,29 @@ impl SlidingWindow {
         }
     }
 
+    pub fn oldest(&self) -> Stamp {
+        *self.earlier.front().unwrap_or(&self.latest)
+    }
+
+    /// Adds permits that were granted at some time in the past.
+    pub fn backdate(&mut self, rule: &Rule, Stamp { at, count }: Stamp) {
+        if self.latest.count == 0 || self.latest.at <= at {
+            return self.spend(rule, at, count);
+        }
+        let index = self.earlier.partition_point(|segment| segment.at < at);
+        let is_earlier = index < self.earlier.len();
+        let next = self.earlier.get_mut(index).unwrap_or(&mut self.latest);
+        let is_same = next.at / rule.pace == at / rule.pace;
+        if is_same {
+            next.count += count;
+        } else {
+            self.earlier.insert(index, Stamp { at, count });
+        }
+        if is_earlier || !is_same {
+            self.summary = Stamp { at: self.oldest().at, count: self.summary.count + count };
+        }
+    }
+
     fn expire_earlier(&mut self, rule: &Rule, now: Micros) {
         while let Some(&oldest) = self.earlier.front() {
             self.summary.at = oldest.at;
@@ -85,14 +108,22 @@ impl Meter for SlidingWindow {
 
     /// If the grant's segment is gone, its permits are back already.
     fn refund(&mut self, rule: &Rule, now: Micros, receipt: Receipt, permits: u64) {
-        let index = self.earlier.partition_point(|segment| segment.at < receipt.at);
+        let next = self.earlier.partition_point(|segment| segment.at < receipt.at)
+            + usize::from(self.latest.at < receipt.at);
+        let is_the_grants = |segment: &Stamp| {
+            let is_same = |pace| segment.at / pace == receipt.at / pace;
+            is_same(rule.pace) || is_same(receipt.pace)
+        };
+        let is_found = self.earlier.iter().chain([&self.latest]).nth(next).is_some_and(is_the_grants);
+        let index = match next.checked_sub(1) {
+            _ if is_found => next,
+            // Another algorithm has had the key, and dated the grant by its own window.
+            Some(previous) => previous,
+            None if receipt.is_carried_over(rule, now) => next,
+            None => return,
+        };
         let is_earlier = index < self.earlier.len();
         let segment = self.earlier.get_mut(index).unwrap_or(&mut self.latest);
-        let is_same = |pace| segment.at / pace == receipt.at / pace;
-        let is_the_grants = is_same(rule.pace) || is_same(receipt.pace) || receipt.is_carried_over(rule, now);
-        if segment.at < receipt.at || !is_the_grants {
-            return;
-        }
         let refunded = permits.min(segment.count);
         segment.count -= refunded;
         let is_empty = segment.count == 0;

@@ -7,17 +7,31 @@ use super::{Meter, Micros, PACKED_BITS, Receipt, Rule, rule::divide_up};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct TokenBucket {
     full_at: u128,
+    /// Tokens that a change of rule let off. Changing back brings them back, until the next spend.
+    forgiven: u64,
 }
 
 impl TokenBucket {
     #[inline]
     pub fn unpack(bits: u64) -> Self {
-        Self { full_at: bits.into() }
+        Self { full_at: bits.into(), forgiven: 0 }
     }
 
     /// A bucket that at `now` lacks `tokens`, and `fraction` ticks of one more.
     pub fn lacking(rule: &Rule, now: Micros, tokens: u64, fraction: u64) -> Self {
-        Self { full_at: time_ticks(rule, now) + token_ticks(rule, tokens) + u128::from(fraction) }
+        Self {
+            full_at: time_ticks(rule, now) + token_ticks(rule, tokens) + u128::from(fraction),
+            forgiven: 0,
+        }
+    }
+
+    #[cfg(feature = "redis")]
+    pub fn with_forgiven(self, forgiven: u64) -> Self {
+        Self { forgiven, ..self }
+    }
+
+    pub fn forgiven(&self) -> u64 {
+        self.forgiven
     }
 
     #[inline]
@@ -25,13 +39,20 @@ impl TokenBucket {
         self.full_at.saturating_sub(time_ticks(rule, now))
     }
 
-    /// Keeps the same debt in tokens, in the ticks of another rule.
+    /// Keeps the same debt in tokens, in the ticks of another rule, up to an empty bucket's.
     pub fn rescale(&mut self, old: &Rule, new: &Rule, now: Micros) {
         let debt = (self.debt(old, now) * u128::from(new.window)).div_ceil(old.window.into());
-        self.full_at = time_ticks(new, now) + debt;
+        self.full_at = time_ticks(new, now) + debt + token_ticks(new, self.forgiven);
+        self.forgive_excess(new, now);
     }
 
-    /// Forgives what a far slower rule would take longer than [`Rule::LONGEST_REFILL`] to restore.
+    /// So that nobody waits longer than the bucket takes to refill.
+    pub fn forgive_excess(&mut self, rule: &Rule, now: Micros) {
+        self.forgiven = self.used(rule, now).saturating_sub(rule.capacity);
+        self.full_at = self.full_at.min(Self::lacking(rule, now, rule.capacity, 0).full_at);
+    }
+
+    /// Forgives what would take longer than [`Rule::LONGEST_REFILL`] to restore.
     pub fn bound_debt(&mut self, rule: &Rule, now: Micros) {
         let longest = time_ticks(rule, Rule::LONGEST_REFILL);
         let whole_tokens = longest - longest % u128::from(rule.window);
@@ -43,7 +64,9 @@ impl Meter for TokenBucket {
     /// Forgets tokens that flowed into a full bucket.
     #[inline]
     fn expire(&mut self, rule: &Rule, now: Micros) {
-        self.full_at = self.full_at.max(time_ticks(rule, now));
+        if self.full_at <= time_ticks(rule, now) {
+            *self = Self::lacking(rule, now, 0, 0);
+        }
     }
 
     /// A token that is partly back is still in use.
@@ -65,7 +88,7 @@ impl Meter for TokenBucket {
 
     #[inline]
     fn spend(&mut self, rule: &Rule, _: Micros, permits: u64) {
-        self.full_at += token_ticks(rule, permits);
+        *self = Self { full_at: self.full_at + token_ticks(rule, permits), forgiven: 0 };
     }
 
     /// Gives back no more than the bucket would still lack had nothing else been spent, since a
@@ -78,7 +101,7 @@ impl Meter for TokenBucket {
 
     #[inline]
     fn pack(&self) -> Option<u64> {
-        u64::try_from(self.full_at).ok().filter(|bits| bits >> PACKED_BITS == 0)
+        u64::try_from(self.full_at).ok().filter(|bits| bits >> PACKED_BITS == 0 && self.forgiven == 0)
     }
 }
 

@@ -1,4 +1,6 @@
-use super::{Algorithm, Concurrency, FixedWindow, Meter, Micros, Receipt, Rule, SlidingWindow, TokenBucket};
+use super::{
+    Algorithm, Concurrency, FixedWindow, Meter, Micros, Receipt, Rule, SlidingWindow, Stamp, TokenBucket,
+};
 
 /// The [`Meter`] of whichever algorithm a rule has.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,19 +29,54 @@ impl Usage {
         }
     }
 
-    /// Carries what is in use over to another rule. Another algorithm takes it as spent just now.
+    /// Carries what is in use over to another rule.
+    ///
+    /// Between the two kinds of window it comes back no later than it would have, so a key goes on
+    /// draining while they take turns.
     pub fn adapt(&mut self, old: &Rule, new: &Rule, now: Micros) {
-        if old.algorithm != new.algorithm {
-            let used = self.used(old, now);
-            *self = Self::fresh(new, now);
-            if used > 0 {
-                self.spend(new, now, used);
+        let used = self.used(old, now);
+        let all = match self {
+            Self::TokenBucket(bucket) if new.algorithm == old.algorithm => {
+                bucket.rescale(old, new, now);
+                None
             }
-        } else if let Self::TokenBucket(bucket) = self {
-            bucket.rescale(old, new, now);
+            _ if new.algorithm == old.algorithm => None,
+            Self::FixedWindow(window) => Some(Stamp { at: window.0.at, count: used }),
+            Self::SlidingWindow(window) => Some(Stamp { at: window.oldest().at, count: used }),
+            Self::TokenBucket(bucket) => Some(Stamp { at: now, count: used + bucket.forgiven() }),
+            Self::Concurrency(_) => None,
+        };
+        if let Some(all) = all {
+            *self = Self::fresh(new, now);
+            self.charge(new, now, all);
+            if let Self::TokenBucket(bucket) = self {
+                bucket.forgive_excess(new, now);
+            }
         }
-        self.bound_debt(new, now);
         self.expire(new, now);
+    }
+
+    /// Starts from the usage of a counter that this one replaces, unless this one has more.
+    pub fn inherit(&mut self, rule: &Rule, now: Micros, mut usage: Self, its_rule: &Rule) {
+        usage.expire(its_rule, now);
+        if usage.used(its_rule, now) > 0 {
+            usage.adapt(its_rule, rule, now);
+            if usage.used(rule, now) > self.used(rule, now) {
+                *self = usage;
+            }
+        }
+    }
+
+    /// Adds permits that were granted earlier, whether or not they fit. A bucket takes them as of now.
+    pub fn charge(&mut self, rule: &Rule, now: Micros, permits: Stamp) {
+        let at = permits.at.min(now);
+        match self {
+            _ if permits.count == 0 => {}
+            Self::TokenBucket(_) => self.overspend(rule, now, permits.count),
+            _ if now >= at + rule.window => {}
+            Self::SlidingWindow(window) => window.backdate(rule, Stamp { at, ..permits }),
+            _ => self.spend(rule, at, permits.count),
+        }
     }
 
     /// Changes a grant of `taken` permits to `used`. More is charged now, even past the limit.
@@ -47,12 +84,12 @@ impl Usage {
         if used < taken {
             self.refund(rule, now, receipt, taken - used);
         } else if used > taken {
-            self.spend(rule, now, used - taken);
-            self.bound_debt(rule, now);
+            self.overspend(rule, now, used - taken);
         }
     }
 
-    fn bound_debt(&mut self, rule: &Rule, now: Micros) {
+    fn overspend(&mut self, rule: &Rule, now: Micros, permits: u64) {
+        self.spend(rule, now, permits);
         if let Self::TokenBucket(bucket) = self {
             bucket.bound_debt(rule, now);
         }

@@ -36,8 +36,8 @@ impl Origin {
 
     #[inline(always)]
     fn demand<'a>(&'a self, config: &'a Compiled, key: Partition, permits: u64) -> Demand<'a> {
-        let CompiledLimit { terms, counter, options, .. } = self.limit(config);
-        let remote = if options.local { None } else { config.setup.remote.as_ref() };
+        let CompiledLimit { terms, counter, shared, .. } = self.limit(config);
+        let remote = shared.as_ref().and_then(|shared| Some((config.setup.remote.as_ref()?, shared)));
         Demand { terms, counter: &config.counters[*counter], remote, key, permits }
     }
 }

@@ -4,20 +4,21 @@ use std::{ops::Range, sync::Arc, time::Duration};
 
 use ahash::HashMap;
 
-use super::compiled::{
-    Compiled, CompiledLimit, CompiledPlan, CompiledPolicy, CounterRank, MAX_LIMITS, Setup,
+use super::{
+    compiled::{Compiled, CompiledLimit, CompiledPlan, CompiledPolicy, MAX_LIMITS, Setup},
+    counters::{Families, into_families, misnamed, share},
+    known_keys::KnownKeys,
 };
 use crate::{
     client::{Networks, Resolver},
     error::Problem,
-    observe::{Event, Throttle},
-    policy::{GLOBAL, Key, Limit, Options, Part, PartKind, Policy, Spec},
+    observe::{Event, Throttle, Watch},
+    policy::{GLOBAL, Key, Limit, Options, Part, PartKind, Policy, Spec, is_fit_name},
     store::{Census, CensusReport, Counter, QueueOrder, QueueRule, TableSettings, Terms},
     warning::FirstTime,
 };
 
 const MAX_POLICIES: usize = 10_000;
-const SHADOW: &str = "shadow";
 /// Stands in for a lifted policy that has no time-based numbers to lend.
 const DEFAULT_SHADOW: Limit = Limit::fixed_window(100, Duration::from_secs(60));
 /// A request is not refused for being one of many, so it waits until its client's others are through.
@@ -43,10 +44,10 @@ pub(super) fn compile(
         ipv6_prefix: spec.ipv6_prefix,
         global: None,
         policy_names: HashMap::default(),
-        counter_names: HashMap::default(),
         policies: Vec::new(),
         limits: Vec::new(),
         counters: Vec::new(),
+        families: Families::default(),
         layer_warning: FirstTime::new(),
     };
     let mut compiler = Compiler { config, previous, problems };
@@ -56,6 +57,7 @@ pub(super) fn compile(
         let index = compiler.policy(&name, policy);
         compiler.config.policy_names.insert(name, index);
     }
+    previous.inspect(|previous| compiler.config.families.keep_the_rest(&previous.families));
     compiler.config
 }
 
@@ -72,11 +74,7 @@ fn general_problems(spec: &Spec) -> Vec<Problem> {
         let fault = format!("there are {}, and the most is {MAX_POLICIES}", policies.len());
         problems.push(Problem::setting("policies", fault));
     }
-    let is_fit = |name: &str| {
-        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:/".contains(&byte);
-        name != GLOBAL && (1..=64).contains(&name.len()) && name.bytes().all(allowed)
-    };
-    let unfit = policies.keys().filter(|name| !is_fit(name));
+    let unfit = policies.keys().filter(|name| *name == GLOBAL || !is_fit_name(name));
     problems.extend(unfit.map(|name| Problem::BadName { name: name.clone() }));
     problems
 }
@@ -102,30 +100,27 @@ impl Compiler<'_> {
         for Part { kind, options } in policy.parts.into_iter().take(MAX_LIMITS) {
             match kind {
                 PartKind::Plan(planner) => {
-                    let slot = |rank| format!("p{}{rank}", plans.len());
-                    let counters =
-                        CounterRank::all().map(|rank| self.counter(name, &slot(rank), "")).collect();
-                    plans.push(CompiledPlan { policy: index, planner, options, counters });
+                    let owner = format!("{name}:p{}", plans.len());
+                    let (first_counter, keys) = (self.plan_counters(name, &owner), KnownKeys::default());
+                    plans.push(CompiledPlan { policy: index, planner, options, owner, first_counter, keys });
                 }
                 PartKind::Limit(limit, key) => {
                     self.problems.extend(key.fault().map(|fault| Problem::policy(name, fault)));
                     let Some(terms) = self.terms(name, &limit) else { continue };
-                    let rank = CounterRank::of(&terms, &key, limits.iter());
                     if terms.rule.is_timed() && !options.report_only {
-                        shadows.push(self.shadow(name, &format!("{rank} {key}"), terms, &key, &options));
+                        shadows.push(shadow(index, terms, &key, &options));
                     }
-                    let counter = self.counter(name, &rank.to_string(), &key.kind);
-                    limits.push(CompiledLimit::new(index, counter, terms, key, options));
+                    limits.push(CompiledLimit::new(index, terms, key, options));
                 }
             }
         }
         if limits.iter().filter(|limit| limit.terms.has_queue()).count() > 1 {
             self.problems.push(Problem::policy(name, "only one of its limits may have a queue"));
         }
+        self.problems.extend(misnamed(&limits).map(|fault| Problem::policy(name, fault)));
         if let (Some(options), Ok(terms), true) = (enforced, DEFAULT_SHADOW.terms(), shadows.is_empty()) {
-            shadows.push(self.shadow(
-                name,
-                "",
+            shadows.push(shadow(
+                index,
                 terms,
                 limits.first().map_or(&Key::ip(), |limit| &limit.key),
                 &options,
@@ -133,8 +128,8 @@ impl Compiler<'_> {
         }
         let policy = CompiledPolicy {
             name: name.clone(),
-            limits: self.add_in_order(limits),
-            shadows: self.add_in_order(shadows),
+            limits: self.add(name, limits),
+            shadows: self.add(name, shadows),
             plans,
             described,
             refusals: Throttle::new(),
@@ -150,47 +145,53 @@ impl Compiler<'_> {
         limit.terms().map_err(|errors| self.problems.extend(errors.into_iter().map(problem))).ok()
     }
 
-    /// It is kept in memory, so that an exempt route never depends on the remote store.
-    fn shadow(
-        &mut self,
-        policy: &Arc<str>,
-        of: &str,
-        terms: Terms,
-        key: &Key,
-        options: &Options,
-    ) -> CompiledLimit {
-        let counter = self.counter(policy, SHADOW, of);
-        let terms = Terms { queue: SHADOW_QUEUE, pends: true, ..terms };
-        let options = Options { cost: None, local: true, ..options.clone() };
-        let (policy, key) = (self.config.policies.len(), key.clone());
-        CompiledLimit { policy, counter, terms, key, options, is_common: false, is_shadow: true }
-    }
-
-    fn add_in_order(&mut self, mut limits: Vec<CompiledLimit>) -> Range<usize> {
+    /// Gives limits that apply together their counters, and adds them in the order in which they are taken.
+    fn add(&mut self, policy: &Arc<str>, mut limits: Vec<CompiledLimit>) -> Range<usize> {
+        for family in into_families(&mut limits) {
+            let CompiledLimit { terms, key, is_shadow, .. } = &limits[family[0]];
+            let name = format!("{policy} {is_shadow} {} {key}", terms.rule.is_timed()).into();
+            let wanted: Vec<_> = family.iter().map(|index| limits[*index].terms).collect();
+            let (previous, watch) = (self.previous.map(|it| &it.families), &self.config.setup.watch);
+            let create = || new_counter(&name, Some(policy).filter(|_| !is_shadow), watch);
+            let counters = self.config.families.assign(previous, &name, &wanted, create);
+            for (index, counter) in family.iter().zip(counters) {
+                limits[*index].counter = self.config.counters.len();
+                self.config.counters.push(counter);
+            }
+            if self.config.setup.remote.is_some() {
+                share(&mut limits, &family, &format!("{policy}:"));
+            }
+        }
         let start = self.config.limits.len();
         limits.sort_by_key(|limit| limit.order(&self.config));
         self.config.limits.extend(limits);
         start..self.config.limits.len()
     }
 
-    /// Adds a counter, and returns its index.
-    fn counter(&mut self, policy: &Arc<str>, slot: &str, kind: &str) -> usize {
-        let name = format!("{policy}:{slot}");
-        let id = format!("{name} {kind}");
-        let kept =
-            self.previous.and_then(|previous| previous.counters.get(*previous.counter_names.get(&id)?));
-        let counter = kept.cloned().unwrap_or_else(|| {
-            let watch = &self.config.setup.watch;
-            let report = watch.observer.clone().filter(|_| slot != SHADOW).map(|observer| {
-                let policy = policy.clone();
-                Arc::new(move |Census { growth, evictions }| {
-                    observer.observe(&Event::Keys { policy: &policy, growth, evictions });
-                }) as CensusReport
-            });
-            Arc::new(Counter::new(&name, TableSettings::new(Limit::DEFAULT_MAX_KEYS, watch.clock, report)))
-        });
-        self.config.counter_names.insert(id, self.config.counters.len());
-        self.config.counters.push(counter);
-        self.config.counters.len() - 1
+    /// Adds a plan's counters, and returns the index of the first.
+    fn plan_counters(&mut self, policy: &Arc<str>, owner: &str) -> usize {
+        let (name, previous) = (owner.into(), self.previous.map(|it| &it.families));
+        let create = || new_counter(&name, Some(policy), &self.config.setup.watch);
+        let slots =
+            self.config.families.slots(previous, &name, || (0..2 * MAX_LIMITS).map(|_| create()).collect());
+        self.config.counters.extend(slots);
+        self.config.counters.len() - 2 * MAX_LIMITS
     }
+}
+
+/// It is kept in memory, so that an exempt route never depends on the remote store.
+fn shadow(policy: usize, terms: Terms, key: &Key, options: &Options) -> CompiledLimit {
+    let terms = Terms { queue: SHADOW_QUEUE, pends: true, ..terms };
+    let (key, options) = (key.clone(), Options { cost: None, local: true, ..options.clone() });
+    CompiledLimit { policy, counter: 0, terms, key, options, shared: None, is_common: false, is_shadow: true }
+}
+
+/// Its keys are reported as those of `policy`.
+fn new_counter(family: &Arc<str>, policy: Option<&Arc<str>>, watch: &Watch) -> Arc<Counter> {
+    let report = watch.observer.clone().zip(policy.cloned()).map(|(observer, policy)| {
+        Arc::new(move |Census { growth, evictions }| {
+            observer.observe(&Event::Keys { policy: &policy, growth, evictions });
+        }) as CensusReport
+    });
+    Arc::new(Counter::new(family.clone(), TableSettings::new(Limit::DEFAULT_MAX_KEYS, watch.clock, report)))
 }

@@ -1,17 +1,19 @@
 //! A limiter's policies as requests use them. `reload` replaces the whole of it at once.
 
-use std::{fmt, ops::Range, sync::Arc};
+use std::{ops::Range, sync::Arc};
 
 use ahash::{HashMap, RandomState};
 use axum::{http::StatusCode, response::Response};
 
-use super::{digest::Digest, registry::Scope, waiting_room::WaitingRoom};
+use super::{
+    counters::Families, digest::Digest, known_keys::KnownKeys, registry::Scope, waiting_room::WaitingRoom,
+};
 use crate::{
     client::{Networks, Resolver},
     observe::{Event, Throttle, Watch},
     policy::{Key, Options, Planner},
     rejection::{QuotaHeaders, Responder},
-    store::{Counter, Remote, Terms},
+    store::{Counter, Remote, Shared, Terms},
     warning::FirstTime,
 };
 
@@ -29,6 +31,8 @@ pub(super) struct Setup {
     pub salter: RandomState,
     pub watch: Watch,
     pub waiting_room: WaitingRoom,
+    /// By client, of the times that a refusal asked the remote store about another limit.
+    pub lookups: [Throttle; 32],
 }
 
 pub(crate) struct Compiled {
@@ -39,14 +43,13 @@ pub(crate) struct Compiled {
     pub(super) status: StatusCode,
     pub quota_headers: Option<QuotaHeaders>,
     pub(super) ipv6_prefix: u8,
-    /// These three hold indices into the lists below.
+    /// These two hold indices into the lists below.
     pub(super) global: Option<usize>,
     pub(super) policy_names: HashMap<Arc<str>, usize>,
-    /// With the kind of key, for the next `reload` to take the counters over.
-    pub(super) counter_names: HashMap<String, usize>,
     pub(super) policies: Vec<CompiledPolicy>,
     pub(super) limits: Vec<CompiledLimit>,
     pub(super) counters: Vec<Arc<Counter>>,
+    pub(super) families: Families,
     pub layer_warning: FirstTime,
 }
 
@@ -74,8 +77,11 @@ pub(super) struct CompiledPlan {
     pub policy: usize,
     pub planner: Planner,
     pub options: Options,
-    /// One for each [`CounterRank::index`].
-    pub counters: Vec<usize>,
+    /// What the names of its limits start with, in the remote store.
+    pub owner: String,
+    /// The first of its [`MAX_LIMITS`] counters for concurrency, which as many for time follow.
+    pub first_counter: usize,
+    pub keys: KnownKeys,
 }
 
 pub(super) struct CompiledLimit {
@@ -84,18 +90,35 @@ pub(super) struct CompiledLimit {
     pub terms: Terms,
     pub key: Key,
     pub options: Options,
+    /// Unless it is kept in memory.
+    pub shared: Option<Shared>,
     pub is_common: bool,
     pub is_shadow: bool,
 }
 
 impl CompiledLimit {
-    pub fn new(policy: usize, counter: usize, mut terms: Terms, key: Key, options: Options) -> Self {
+    /// It has yet to be given its counter.
+    pub fn new(policy: usize, mut terms: Terms, key: Key, options: Options) -> Self {
         if options.report_only {
             terms.queue.size = 0;
         } else {
             terms.pends = options.count_if.is_some() && terms.rule.is_timed();
         }
-        Self { policy, counter, terms, is_common: key.is_common(), key, options, is_shadow: false }
+        Self {
+            policy,
+            counter: 0,
+            terms,
+            is_common: key.is_common(),
+            key,
+            options,
+            shared: None,
+            is_shadow: false,
+        }
+    }
+
+    /// What quota headers call it.
+    pub fn name<'a>(&'a self, config: &'a Compiled) -> &'a Arc<str> {
+        self.options.name.as_ref().unwrap_or(&config.policies[self.policy].name)
     }
 
     pub fn counts(&self, response: &Response) -> bool {
@@ -116,40 +139,8 @@ impl CompiledLimit {
         // Shared limits meet in the middle, where they can go in one call.
         let is_later = !terms.can_wait() && options.local == *is_common;
         // Requests that waited for two limits in opposite orders would wait for each other.
-        let name = terms.can_wait().then(|| &*config.counters[self.counter].name);
+        let name = terms.can_wait().then(|| (&*config.counters[self.counter].family, terms.rule.counter()));
         (options.report_only, *is_common, stage, is_later, name)
-    }
-}
-
-/// Which of a policy's counters a limit uses. It does not depend on the limit's numbers, nor on
-/// the other limits unless they have the same kind of key.
-#[derive(Clone, Copy)]
-pub(super) struct CounterRank {
-    timed: bool,
-    rank: usize,
-}
-
-impl CounterRank {
-    pub fn all() -> impl Iterator<Item = Self> {
-        (0..MAX_LIMITS).flat_map(|rank| [false, true].map(|timed| Self { timed, rank }))
-    }
-
-    /// For a limit that follows the `earlier` ones.
-    pub fn of<'a>(terms: &Terms, key: &Key, earlier: impl Iterator<Item = &'a CompiledLimit>) -> Self {
-        let timed = terms.rule.is_timed();
-        let alike =
-            earlier.filter(|other| other.terms.rule.is_timed() == timed && other.key.kind == key.kind);
-        Self { timed, rank: alike.count() }
-    }
-
-    pub fn index(self) -> usize {
-        self.rank * 2 + usize::from(self.timed)
-    }
-}
-
-impl fmt::Display for CounterRank {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", if self.timed { 't' } else { 'c' }, self.rank)
     }
 }
 

@@ -3,19 +3,20 @@
 use std::{fmt, sync::Arc};
 
 use axum::{extract::MatchedPath, http::request::Parts};
+use smallvec::SmallVec;
 
 use super::{
     checkpoint::{Checkpoint, Stop, Target},
     claim::{Claim, Claims, Origin},
-    compiled::{CompiledLimit, CompiledPlan, CompiledPolicy, CounterRank, MAX_LIMITS},
+    compiled::{CompiledLimit, CompiledPlan, CompiledPolicy},
     partition::Subject,
     reservation::Reservation,
 };
 use crate::{
     observe::{Event, Outcome, complain},
-    policy::{Key, Options, Part, PartKind, Planner, Policy, Source},
+    policy::{Key, Options, Planner, Policy, Source},
     rejection::Rejection,
-    store::Reason,
+    store::{Partition, Reason},
 };
 
 /// Claims in the making.
@@ -70,7 +71,9 @@ impl Draft<'_, '_> {
         for policy in at.policies() {
             let (policy, cost) = policy.map_err(|name| unknown(&at.target, name))?;
             for index in policy.limits(at.lifted.is_some()) {
-                self.add(Origin::Declared(index), cost)?;
+                if let Some((key, permits)) = self.measure(&at.config.limits[index], cost)? {
+                    self.claims.push(Claim { origin: Origin::Declared(index), key, permits, grant: None });
+                }
             }
             for plan in policy.plans.iter().filter(|_| at.lifted.is_none()) {
                 match (&plan.planner, self.subject.request()) {
@@ -100,35 +103,35 @@ impl Draft<'_, '_> {
 
     #[inline(never)]
     fn add_chosen(&mut self, plan: &CompiledPlan, chosen: Policy, cost: u64) -> Result<(), Stop> {
-        let (at, config, first) = (self.at, &*self.at.config, self.claims.len());
-        let fault = |fault: &dyn fmt::Display| {
-            at.cannot_apply(plan.policy, &plan.options, &format_args!("its plan chose wrongly: {fault}"))
+        let (at, config) = (self.at, &*self.at.config);
+        let mut limits = match plan.compile(chosen, self.subject.request()) {
+            Ok(limits) => limits,
+            Err(fault) => {
+                return at.cannot_apply(
+                    plan.policy,
+                    &plan.options,
+                    &format_args!("its plan chose wrongly: {fault}"),
+                );
+            }
         };
-        if chosen.parts.len() > MAX_LIMITS {
-            return fault(&format_args!("over {MAX_LIMITS} limits"));
+        let mut claims = SmallVec::<[_; 2]>::new();
+        for limit in &limits {
+            claims.push(self.measure(limit, cost)?);
         }
-        for Part { kind, mut options } in chosen.parts {
-            let PartKind::Limit(limit, key) = kind else { return fault(&"another plan") };
-            let terms = match (limit.terms(), key.fault()) {
-                (Err(errors), _) => return fault(&errors[0]),
-                (_, Some(error)) => return fault(&error),
-                (Ok(terms), None) => terms,
-            };
-            options.inherit(&plan.options);
-            let rank = CounterRank::of(&terms, &key, self.claims[first..].iter().map(|it| it.limit(config)));
-            let limit = CompiledLimit::new(plan.policy, plan.counters[rank.index()], terms, key, options);
-            config.counters[limit.counter].settings.cap(terms.max_keys);
-            self.add(Origin::Chosen(Arc::new(limit)), cost)?;
+        plan.assign_counters(config, &mut limits, |index| claims[index].map(|(key, _)| key));
+        for (limit, claim) in limits.into_iter().zip(claims) {
+            let origin = Origin::Chosen(Arc::new(limit));
+            self.claims.extend(claim.map(|(key, permits)| Claim { origin, key, permits, grant: None }));
         }
         Ok(())
     }
 
+    /// The key and the permits, unless a report-only limit cannot be applied.
     #[inline(always)]
-    fn add(&mut self, origin: Origin, cost: u64) -> Result<(), Stop> {
-        let limit = origin.limit(&self.at.config);
+    fn measure(&mut self, limit: &CompiledLimit, cost: u64) -> Result<Option<(Partition, u64)>, Stop> {
         let Some((key, fell_back)) = self.at.locate(&limit.key, self.subject) else {
             let fault = if self.subject.request().is_some() { NO_ADDRESS } else { NO_MANUAL_ADDRESS };
-            return self.at.cannot_apply(limit.policy, &limit.options, &fault);
+            return self.at.cannot_apply(limit.policy, &limit.options, &fault).map(|()| None);
         };
         if let Some(request) = self.subject.request().filter(|_| fell_back) {
             self.note_fallback(limit, request);
@@ -139,8 +142,7 @@ impl Draft<'_, '_> {
             (Subject::ByHand { cost, .. }, _) => *cost,
         };
         let permits = if limit.terms.rule.is_timed() { weight.max(1).saturating_mul(cost.max(1)) } else { 1 };
-        self.claims.push(Claim { origin, key, permits, grant: None });
-        Ok(())
+        Ok(Some((key, permits)))
     }
 
     #[cold]

@@ -120,8 +120,8 @@ impl Checkpoint<'_> {
                 let (_, value) = params.iter().find(|(param, _)| *param == &**name)?;
                 digest.push(Tag::Text, value.as_bytes());
             }
-            (Source::Computed(read), Subject::Request(request)) => {
-                read(request, digest)?;
+            (Source::Computed(computed), Subject::Request(request)) => {
+                (computed.write)(request, digest)?;
                 digest.close(Tag::Text);
             }
         }

@@ -134,8 +134,9 @@ fn prepare(
 
 /// Makes the changes that must wait until the config is known to be valid.
 fn activate(compiled: &Compiled) {
+    compiled.families.hand_over();
     for limit in &compiled.limits {
-        compiled.counters[limit.counter].declare(&limit.terms);
+        compiled.counters[limit.counter].declare(&limit.terms, limit.shared.clone());
     }
     if !compiled.enabled {
         warn(format_args!("rate limiting is switched off: every request passes"));

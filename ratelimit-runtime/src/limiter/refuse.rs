@@ -5,7 +5,7 @@ use axum::response::IntoResponse;
 use super::{
     checkpoint::Checkpoint,
     claim::Claim,
-    compiled::Compiled,
+    compiled::{Compiled, Setup},
     partition::Subject,
     report::report,
     reservation::{Lifts, Reservation, Reservations},
@@ -14,8 +14,10 @@ use crate::{
     algorithm::Quota,
     client::Address,
     rejection::{Announcement, QuotaHeaders, Rejection},
-    store::{Freshness, Outlook, Refusal},
+    store::{Clock, Freshness, Outlook, Partition, Refusal},
 };
+
+const LOOKUPS_PER_SECOND: u64 = 10;
 
 /// The checkpoints on either side of one, which a retry must pass too.
 #[derive(Default)]
@@ -44,11 +46,12 @@ impl Surroundings {
         }
 
         // Of the limits that pass or refuse together, the one with the longest wait is named.
-        let mut refuser = &claims[index];
+        let (mut refuser, asker) = (&claims[index], claims[index].key);
         let is_over_limit = Rejection::status_for(refusal.reason).is_none();
         let is_known = is_over_limit && !refusal.is_provisional;
         for (_, claim) in claims.iter().enumerate().filter(|(other, _)| is_known && *other != index) {
-            if let Some(other) = obstacle(config, claim).await.filter(|other| other.outlasts(&refusal)) {
+            if let Some(other) = obstacle(config, claim, asker).await.filter(|other| other.outlasts(&refusal))
+            {
                 (refuser, refusal) = (claim, other);
             }
         }
@@ -62,7 +65,7 @@ impl Surroundings {
                     // A pending permit of this request's comes back, unless a refusal counts.
                     let stays =
                         || claim.grant.is_some() && claim.limit(config).counts(&status.into_response());
-                    if let Some(other) = obstacle(config, claim).await
+                    if let Some(other) = obstacle(config, claim, asker).await
                         && other.wait > refusal.wait
                         && (!other.is_provisional || stays())
                     {
@@ -86,17 +89,21 @@ impl Surroundings {
     }
 }
 
-async fn outlook(config: &Compiled, claim: &Claim) -> Option<Outlook> {
-    claim.demand(config).outlook(claim.grant.is_some(), Freshness::Recent).await.ok()
+async fn outlook(config: &Compiled, claim: &Claim, freshness: Freshness) -> Option<Outlook> {
+    claim.demand(config).outlook(claim.grant.is_some(), freshness).await.ok()
 }
 
-/// What the same claim would meet now, of what time can lift.
-async fn obstacle(config: &Compiled, claim: &Claim) -> Option<Refusal> {
-    let limit = claim.limit(config);
+/// What the same claim would meet now, of what time can lift. `asker` is the key that was refused.
+async fn obstacle(config: &Compiled, claim: &Claim, asker: Partition) -> Option<Refusal> {
+    let (limit, Setup { lookups, salter, .. }) = (claim.limit(config), &*config.setup);
     if limit.options.report_only || !limit.terms.rule.is_timed() {
         return None;
     }
-    outlook(config, claim).await?.refusal
+    // A flood that one limit refuses must not reach the remote store for the sake of another.
+    let throttle = || &lookups[usize::from(salter.hash_one(asker).to_le_bytes()[0]) % lookups.len()];
+    let may_ask =
+        limit.shared.is_some() && throttle().admit(Clock::default().now(), LOOKUPS_PER_SECOND).is_some();
+    outlook(config, claim, if may_ask { Freshness::Recent } else { Freshness::Any }).await?.refusal
 }
 
 /// Quota headers that agree with `Retry-After`.
@@ -106,9 +113,9 @@ async fn announce(
     refusal: &Refusal,
 ) -> Option<Box<Announcement>> {
     let format = format?;
-    let quota = outlook(config, claim).await?.quota;
+    let quota = outlook(config, claim, Freshness::Any).await?.quota;
     // Permits that would have been enough belong to those in the queue.
     let remaining = if quota.remaining < claim.permits { quota.remaining } else { 0 };
     let quota = Quota { remaining, more_in: refusal.retry_after(), ..quota };
-    Some(Box::new(Announcement { format, policy: claim.policy(config).name.clone(), quota }))
+    Some(Box::new(Announcement { format, policy: claim.limit(config).name(config).clone(), quota }))
 }

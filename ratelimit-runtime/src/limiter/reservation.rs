@@ -121,7 +121,7 @@ impl Reservation {
                     && let Some(quota) = claim.demand(config).next_quota(grant)
                     && tightest.is_none_or(|(.., least)| quota.slack() < least.slack())
                 {
-                    tightest = Some((format, &*claim.policy(config).name, quota));
+                    tightest = Some((format, &**limit.name(config), quota));
                 }
             }
         }

@@ -29,7 +29,7 @@ pub(super) async fn wait(
 
     let untaken = claims[next..].iter().take_while(|claim| claim.grant.is_none());
     let demands: SmallVec<[_; 2]> = untaken.map(|claim| claim.demand(config)).collect();
-    let mut waiting = Waiting { watch: &config.setup.watch, policy, behind, since: None };
+    let mut waiting = Waiting { watch: &config.setup.watch, policy, behind, since: None, has_failed: false };
     let outcome = Demand::wait(&demands, max_wait, &mut waiting).await;
     waiting.end();
     let grants = outcome.map_err(|(index, mut refusal)| {
@@ -49,6 +49,7 @@ struct Waiting<'a> {
     policy: &'a str,
     behind: Option<&'a Reservations>,
     since: Option<Micros>,
+    has_failed: bool,
 }
 
 impl Waiting<'_> {
@@ -69,7 +70,9 @@ impl Progress for Waiting<'_> {
     }
 
     fn store_failed(&mut self) {
-        self.watch.tell(Event::StoreFailed { policy: self.policy });
+        if !std::mem::replace(&mut self.has_failed, true) {
+            self.watch.tell(Event::StoreFailed { policy: self.policy });
+        }
     }
 }
 

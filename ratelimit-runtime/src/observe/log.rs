@@ -8,7 +8,7 @@ use std::{
 use crate::{algorithm::Micros, store::Clock, warning};
 
 /// Lets a few events through each second, and counts the rest.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Throttle {
     second: AtomicU64,
     seen: AtomicU64,

@@ -47,6 +47,7 @@ type CountIf = Arc<dyn Fn(&Response) -> bool + Send + Sync>;
 
 #[derive(Clone, Default)]
 pub(crate) struct Options {
+    pub name: Option<Arc<str>>,
     pub cost: Option<Cost>,
     pub count_if: Option<CountIf>,
     pub on_rejected: Option<Responder>,
@@ -95,7 +96,7 @@ impl Limit {
 
     /// Gives each value of `key` this limit.
     pub fn per(self, key: Key) -> Policy {
-        Policy::of(PartKind::Limit(self, key))
+        Policy::of(PartKind::Limit(self, key)).with(|options| options.name = self.name.map(Arc::from))
     }
 
     /// Has all clients share this limit, so that one of them can use it up.
@@ -117,8 +118,8 @@ impl Policy {
 
     /// A policy that is chosen for each request.
     ///
-    /// A key keeps what it has used when its plan changes. Where `choose` returns several limits
-    /// on one key, they are matched from plan to plan by their order.
+    /// A key keeps what it has used when its plan changes. Limits are matched from plan to plan by
+    /// their windows, and a window that is new to the key starts from the usage of the nearest old one.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -196,6 +197,7 @@ impl Policy {
 
 impl fmt::Display for Part {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.options.name.iter().try_for_each(|name| write!(f, "{name}: "))?;
         match &self.kind {
             PartKind::Limit(limit, Key { source: Source::Everyone, .. }) => {
                 write!(f, "{limit}, for everyone")

@@ -1,5 +1,5 @@
 use std::{
-    any::type_name,
+    any::{TypeId, type_name},
     borrow::Cow,
     fmt::{self, Display, Write},
     sync::Arc,
@@ -33,6 +33,14 @@ pub struct Key {
 type KeyWriter = dyn Fn(&Parts, &mut dyn Write) -> Option<()> + Send + Sync;
 
 #[derive(Clone)]
+pub(crate) struct Computed {
+    pub write: Arc<KeyWriter>,
+    /// The type of the user's closure, and of the extension that it reads.
+    pub closure: TypeId,
+    pub extension: Option<TypeId>,
+}
+
+#[derive(Clone)]
 pub(crate) enum Source {
     Everyone,
     Ip,
@@ -40,7 +48,7 @@ pub(crate) enum Source {
     Header(Option<HeaderName>),
     PathParam(Box<str>),
     Route,
-    Computed(Arc<KeyWriter>),
+    Computed(Computed),
     Value(String),
     Manual,
     And(Arc<[Key; 2]>),
@@ -72,8 +80,8 @@ impl Key {
 
     /// Part of a request extension, such as the user that authentication inserted.
     ///
-    /// Its kind is the type's name without its path. In a plan's branches use [`value`](Self::value),
-    /// which names the kind.
+    /// Its kind is the type's name without its path. A plan whose branches read different things
+    /// under one such name answers 500: use [`value`](Self::value), which names the kind.
     pub fn extension<T, V>(part: impl Fn(&T) -> V + Send + Sync + 'static) -> Self
     where
         T: Send + Sync + 'static,
@@ -81,7 +89,9 @@ impl Key {
     {
         // Without its path, which may be spelt otherwise by another compiler.
         let name = type_name::<T>().rsplit("::").next().unwrap_or_default().trim_end_matches('>');
-        Self::computed(format!("extension:{name}"), move |request| request.extensions.get().map(&part))
+        Self::computed(format!("extension:{name}"), Some(TypeId::of::<T>()), move |request| {
+            request.extensions.get().map(&part)
+        })
     }
 
     /// A path parameter, decoded: `"id"` in the route `/users/{id}`.
@@ -96,17 +106,19 @@ impl Key {
 
     /// Whatever a closure makes of the request.
     ///
-    /// All closures are one kind of key, so in a plan's branches use [`value`](Self::value) instead.
+    /// All closures are one kind of key, so a plan that has different ones in its branches answers
+    /// 500: use [`value`](Self::value) there.
     pub fn from_fn<V: Display>(key: impl Fn(&Parts) -> Option<V> + Send + Sync + 'static) -> Self {
-        Self::computed("closure", key)
+        Self::computed("closure", None, key)
     }
 
-    fn computed<V: Display>(
-        kind: impl Into<Cow<'static, str>>,
-        key: impl Fn(&Parts) -> Option<V> + Send + Sync + 'static,
-    ) -> Self {
-        let reader = move |request: &Parts, out: &mut dyn Write| write!(out, "{}", key(request)?).ok();
-        Self::new(kind, Source::Computed(Arc::new(reader)))
+    fn computed<V: Display, F>(kind: impl Into<Cow<'static, str>>, extension: Option<TypeId>, key: F) -> Self
+    where
+        F: Fn(&Parts) -> Option<V> + Send + Sync + 'static,
+    {
+        let write =
+            Arc::new(move |request: &Parts, out: &mut dyn Write| write!(out, "{}", key(request)?).ok());
+        Self::new(kind, Source::Computed(Computed { write, closure: TypeId::of::<F>(), extension }))
     }
 
     /// A value that a [plan](crate::Policy::plan) already has. `kind` keeps user 7 and team 7 apart.
@@ -134,6 +146,15 @@ impl Key {
         match &self.source {
             Source::And(pair) | Source::Or(pair) => pair.iter().find_map(|key| key.find(wanted)),
             source => wanted(source).then_some(self),
+        }
+    }
+
+    /// The closures in this key.
+    pub(crate) fn closures(&self) -> Vec<&Computed> {
+        match &self.source {
+            Source::And(pair) | Source::Or(pair) => pair.iter().flat_map(Self::closures).collect(),
+            Source::Computed(computed) => vec![computed],
+            _ => Vec::new(),
         }
     }
 

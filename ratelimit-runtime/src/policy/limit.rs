@@ -37,6 +37,7 @@ pub struct Limit {
     pub(crate) queue_order: QueueOrder,
     pub(crate) max_wait: Option<Duration>,
     pub(crate) max_keys: u64,
+    pub(crate) name: Option<&'static str>,
 }
 
 impl Limit {
@@ -53,6 +54,7 @@ impl Limit {
             queue_order: QueueOrder::OldestFirst,
             max_wait: None,
             max_keys: Self::DEFAULT_MAX_KEYS as u64,
+            name: None,
         }
     }
 
@@ -117,6 +119,15 @@ impl Limit {
     /// At the cap a new key displaces one that has used little and was never refused.
     pub const fn max_keys(mut self, keys: u64) -> Self {
         self.max_keys = keys;
+        self
+    }
+
+    /// What quota headers call this limit, in place of its policy's name: 1 to 64 ASCII letters,
+    /// digits or `-_.:/`.
+    ///
+    /// Names also keep apart the usage of limits with the same key and window when their order changes.
+    pub const fn named(mut self, name: &'static str) -> Self {
+        self.name = Some(name);
         self
     }
 

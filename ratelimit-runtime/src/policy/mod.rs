@@ -17,4 +17,4 @@ pub(crate) use definition::{Options, Part, PartKind, Planner};
 pub use key::Key;
 pub(crate) use key::Source;
 pub use limit::Limit;
-pub(crate) use spec::{GLOBAL, Spec};
+pub(crate) use spec::{GLOBAL, Spec, is_fit_name};

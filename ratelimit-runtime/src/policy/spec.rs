@@ -11,6 +11,12 @@ use crate::{
 /// The name that the global limit goes by.
 pub(crate) const GLOBAL: &str = "global";
 
+/// Whether a policy or a limit can have this name. It then needs no escaping in a header or a Redis key.
+pub(crate) fn is_fit_name(name: &str) -> bool {
+    (1..=64).contains(&name.len())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:/".contains(&byte))
+}
+
 /// All that a builder declares and a config can change.
 #[derive(Clone)]
 pub(crate) struct Spec {

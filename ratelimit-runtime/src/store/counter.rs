@@ -2,30 +2,65 @@ use std::sync::{Arc, OnceLock};
 
 use super::{
     decision::Partition,
-    memory::{Table, TableSettings},
+    memory::{Access, Table, TableSettings},
+    remote::Shared,
     terms::Terms,
 };
+use crate::{algorithm::Rule, lock::Lock};
 
-/// The in-memory usage of one limit of a policy. It outlives changes to the limit's numbers.
+/// What this process keeps for one limit of a policy. It outlives changes to the limit.
 pub(crate) struct Counter {
-    /// The same in every process that declares this limit.
-    pub name: Arc<str>,
+    /// Of the policy and the kind of key, and the same in every process.
+    pub family: Arc<str>,
     pub settings: Arc<TableSettings>,
+    /// How the limit is shared since the last reload, for requests that waited through one.
+    pub(super) shared: Lock<Option<Shared>>,
     /// Address groups, whose low half is zero and takes no room.
     pub(super) narrow: OnceLock<Arc<Table<u64>>>,
     pub(super) wide: OnceLock<Arc<Table<Partition>>>,
 }
 
+/// Evaluates `$body` with access to a key of a counter under a rule, in whichever table holds it.
+macro_rules! in_memory {
+    ($counter:expr, $key:expr, $rule:expr, |$access:ident| $body:expr) => {{
+        let (counter, key, rule) = ($counter, $key, $rule);
+        let settings = || counter.settings.clone();
+        if key.low == 0 {
+            let $access = Access::new(counter.narrow.get_or_init(|| Table::new(settings())), &key.high, rule);
+            $body
+        } else {
+            let $access = Access::new(counter.wide.get_or_init(|| Table::new(settings())), &key, rule);
+            $body
+        }
+    }};
+}
+pub(super) use in_memory;
+
 impl Counter {
-    pub fn new(name: &str, settings: Arc<TableSettings>) -> Self {
-        Self { name: name.into(), settings, narrow: OnceLock::new(), wide: OnceLock::new() }
+    pub fn new(family: Arc<str>, settings: Arc<TableSettings>) -> Self {
+        Self { family, settings, shared: Lock::new(None), narrow: OnceLock::new(), wide: OnceLock::new() }
     }
 
     /// Makes these the only numbers, and carries every key over to them now.
-    pub fn declare(&self, terms: &Terms) {
+    pub fn declare(&self, terms: &Terms, shared: Option<Shared>) {
+        *self.shared.lock() = shared;
         self.settings.cap(terms.max_keys);
         self.settings.declare(terms.rule);
         self.narrow.get().inspect(|table| table.change_rule(&terms.rule));
         self.wide.get().inspect(|table| table.change_rule(&terms.rule));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.narrow.get().is_none_or(|table| table.len() == 0)
+            && self.wide.get().is_none_or(|table| table.len() == 0)
+    }
+
+    /// Gives each key under `rule` the usage that it has with `other`, where that is more.
+    pub fn inherit(&self, rule: &Rule, other: &Self) {
+        let inherit = |key: Partition, legacy| in_memory!(self, key, rule, |key| key.inherit(legacy));
+        if let Some(table) = other.narrow.get() {
+            table.for_each_legacy(|high, legacy| inherit(Partition { high, low: 0 }, legacy));
+        }
+        other.wide.get().inspect(|table| table.for_each_legacy(inherit));
     }
 }

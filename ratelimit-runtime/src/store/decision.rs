@@ -54,6 +54,12 @@ impl Outlook {
     }
 }
 
+/// What a caller hears while it waits. Either may be called again for the same wait.
+pub(crate) trait Progress {
+    fn queued(&mut self);
+    fn store_failed(&mut self);
+}
+
 /// Permits that a request in flight holds. When dropped, it releases those of a concurrency
 /// limit, and makes pending ones count.
 pub(crate) struct Lease {

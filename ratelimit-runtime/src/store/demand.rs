@@ -5,22 +5,20 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 
 use super::{
-    counter::Counter,
-    decision::{Lease, Mode, Outlook, Partition, Reason, Refusal},
+    counter::{Counter, in_memory},
+    decision::{Lease, Mode, Outlook, Partition, Progress, Refusal},
     memory::{Access, Granted, Table},
-    remote::{Entry, Freshness, OnOutage, Outage, Reading, Remote},
+    remote::{Ask, Freshness, Remote, Shared, Taken, View},
     terms::Terms,
 };
 use crate::algorithm::{Micros, Quota, Receipt, Rule};
-
-const UNAVAILABLE: Refusal = Refusal::new(Reason::StoreUnavailable, None);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Demand<'a> {
     pub terms: &'a Terms,
     pub counter: &'a Counter,
-    /// With one, the counter's memory serves only in an outage.
-    pub remote: Option<&'a Remote>,
+    /// With one, the counter's memory is not used.
+    pub remote: Option<(&'a Remote, &'a Shared)>,
     pub key: Partition,
     /// At least one.
     pub permits: u64,
@@ -35,7 +33,7 @@ pub(crate) struct Grant {
 #[derive(Clone)]
 enum Counted {
     InMemory(Receipt),
-    Remotely(Arc<Reading>),
+    Remotely(Arc<Taken>),
     /// The remote store was down, and everything is allowed meanwhile.
     Nowhere,
 }
@@ -47,38 +45,23 @@ pub(crate) enum Obstacle {
     MustWait,
 }
 
-/// What a caller hears while it waits.
-pub(crate) trait Progress {
-    /// It may be called again for the same wait.
-    fn queued(&mut self);
-    fn store_failed(&mut self);
+/// Evaluates `$body` with access to a demand's key in memory.
+macro_rules! with_key {
+    ($demand:expr, |$access:ident| $body:expr) => {
+        in_memory!($demand.counter, $demand.key, &$demand.terms.rule, |$access| $body)
+    };
 }
 
-/// Evaluates `$body` with access to a demand's key in memory, in whichever table holds it.
-macro_rules! in_memory {
-    ($demand:expr, |$access:ident| $body:expr) => {{
-        let Demand { counter, key, terms: Terms { rule, .. }, .. } = $demand;
-        let settings = || counter.settings.clone();
-        if key.low == 0 {
-            let $access = Access::new(counter.narrow.get_or_init(|| Table::new(settings())), &key.high, rule);
-            $body
-        } else {
-            let $access = Access::new(counter.wide.get_or_init(|| Table::new(settings())), &key, rule);
-            $body
-        }
-    }};
-}
-
-impl Demand<'_> {
+impl<'a> Demand<'a> {
     /// Says what is known to be in the way of [`take`](Self::take), and takes nothing.
     #[inline]
     pub fn check(self) -> Option<Obstacle> {
         let refusal = match self.remote {
-            Some(remote) => match remote.recall(&self.entry()) {
+            Some(remote) => match Remote::recall(&self.ask(remote)) {
                 None if self.terms.can_wait() => return Some(Obstacle::MustWait),
                 refusal => refusal,
             },
-            None => in_memory!(self, |key| key.take(self.permits, Mode::Check)).err(),
+            None => with_key!(self, |key| key.take(self.permits, Mode::Check)).err(),
         };
         refusal.map(|refusal| self.obstacle(refusal))
     }
@@ -89,7 +72,7 @@ impl Demand<'_> {
         if self.remote.is_some() {
             return Err(self.check().unwrap_or(Obstacle::MustWait));
         }
-        let outcome = in_memory!(self, |key| key.take(self.permits, self.terms.mode()));
+        let outcome = with_key!(self, |key| key.take(self.permits, self.terms.mode()));
         outcome.map(Grant::in_memory).map_err(|refusal| self.obstacle(refusal))
     }
 
@@ -101,31 +84,25 @@ impl Demand<'_> {
     /// the remote store decides in the same call. A refusal comes with its demand's index.
     pub async fn wait(
         demands: &[Self],
-        mut max_wait: Micros,
+        max_wait: Micros,
         progress: &mut impl Progress,
     ) -> Result<SmallVec<[Grant; 2]>, (usize, Refusal)> {
         let Some(&first) = demands.first() else {
             return Ok(smallvec![]);
         };
-        if let Some(remote) = first.remote {
-            let shared = demands.iter().take_while(|demand| demand.remote.is_some());
-            let entries: SmallVec<[_; 2]> = shared.map(Self::entry).collect();
-            let deadline = remote.now() + max_wait;
-            if let Ok(decision) = remote.take(&entries, deadline, || progress.queued()).await {
-                let grant = |(reading, lease)| Grant { counted: Counted::Remotely(reading), lease };
-                return Ok(decision?.into_iter().map(grant).collect());
-            }
-            progress.store_failed();
-            match remote.on_outage {
-                // The wait goes on in memory, for what is left of it.
-                OnOutage::LimitLocally => max_wait = deadline.saturating_sub(remote.now()),
-                OnOutage::Refuse => return Err((0, UNAVAILABLE)),
-                OnOutage::Allow => return Ok(smallvec![Grant { counted: Counted::Nowhere, lease: None }]),
-            }
+        if let Some((remote, _)) = first.remote {
+            let mut asks: SmallVec<[_; 2]> =
+                demands.iter().map_while(|it| Some(it.ask(it.remote?))).collect();
+            let grants =
+                remote.take(&mut asks, max_wait, progress).await?.into_iter().map(|grant| match grant {
+                    Some((taken, lease)) => Grant { counted: Counted::Remotely(taken), lease },
+                    None => Grant { counted: Counted::Nowhere, lease: None },
+                });
+            return Ok(grants.collect());
         }
         let mut terms = *first.terms;
         terms.queue.max_wait = max_wait;
-        let outcome = in_memory!(first, |key| key.wait(&terms, first.permits, || progress.queued()).await);
+        let outcome = with_key!(first, |key| key.wait(&terms, first.permits, || progress.queued()).await);
         outcome.map(|granted| smallvec![Grant::in_memory(granted)]).map_err(|refusal| (0, refusal))
     }
 
@@ -133,14 +110,12 @@ impl Demand<'_> {
     /// the lease. It is for the caller to do that only once.
     pub fn settle(self, grant: &mut Grant, used: u64) {
         let (rule, used) = (&self.terms.rule, used.min(Rule::MAX_COUNT));
-        match (&mut grant.counted, self.remote) {
+        match (&grant.counted, self.remote) {
             _ if !rule.is_timed() => {}
             (Counted::InMemory(receipt), _) if used != self.permits => {
-                in_memory!(self, |key| key.settle(*receipt, self.permits, used));
+                with_key!(self, |key| key.settle(*receipt, self.permits, used));
             }
-            (Counted::Remotely(reading), Some(remote)) => {
-                *reading = remote.settle(&self.entry(), reading, used);
-            }
+            (Counted::Remotely(taken), Some((remote, _))) => remote.settle(taken, used),
             _ => {}
         }
         grant.lease = None;
@@ -150,36 +125,48 @@ impl Demand<'_> {
     #[inline]
     pub fn next_quota(self, grant: &Grant) -> Option<Quota> {
         match &grant.counted {
-            Counted::InMemory(_) => Some(in_memory!(self, |key| key.next_quota())),
-            Counted::Remotely(reading) => Some(self.remote?.next_quota(&self.entry(), reading)),
-            Counted::Nowhere => None,
+            Counted::InMemory(_) => Some(with_key!(self, |key| key.next_quota())),
+            Counted::Remotely(taken) if taken.was_enforced => {
+                let mut ask = Ask { permits: 1, ..self.ask_about(self.remote?, taken.entry.view.clone()) };
+                ask.follow_reloads();
+                Some(ask.outlook().next_quota())
+            }
+            _ => None,
         }
     }
 
     /// The outlook for these permits. If they `were_granted` before, the key's plan may have changed since.
     pub async fn outlook(self, were_granted: bool, freshness: Freshness) -> Result<Outlook, Refusal> {
-        if let Some(remote) = self.remote {
-            match remote.outlook(&self.entry(), freshness).await {
-                Ok(outlook) => return Ok(outlook),
-                Err(Outage) if remote.on_outage == OnOutage::Refuse => return Err(UNAVAILABLE),
-                Err(Outage) => {}
-            }
+        match self.remote {
+            Some(remote) => remote.0.outlook(&self.ask(remote), freshness).await,
+            None => Ok(with_key!(self, |key| key.keeping_rule(were_granted).outlook(self.permits))),
         }
-        Ok(in_memory!(self, |key| key.keeping_rule(were_granted).outlook(self.permits)))
     }
 
     /// Gives the key its full allowance back.
     pub async fn reset(self) -> Result<(), Refusal> {
-        in_memory!(self, |key| key.reset());
         match self.remote {
-            Some(remote) => remote.reset(&self.entry()).await.map_err(|Outage| UNAVAILABLE),
-            None => Ok(()),
+            Some(remote) => remote.0.reset(&self.ask(remote)).await?,
+            None => with_key!(self, |key| key.reset()),
         }
+        Ok(())
     }
 
-    fn entry(&self) -> Entry<'_> {
-        let Self { terms, counter: Counter { name, settings, .. }, key, permits, .. } = *self;
-        Entry { counter: name, settings, key, terms: *terms, permits }.current()
+    #[inline(never)]
+    fn ask(self, (remote, limit): (&Remote, &Shared)) -> Ask<'a> {
+        self.ask_about((remote, limit), remote.link().view(limit, self.key))
+    }
+
+    fn ask_about(self, (remote, limit): (&Remote, &Shared), view: Arc<View>) -> Ask<'a> {
+        let Self { terms, counter, permits, .. } = self;
+        Ask {
+            view,
+            limit: limit.clone(),
+            declared: &counter.shared,
+            terms,
+            permits,
+            clock: remote.link().clock,
+        }
     }
 }
 

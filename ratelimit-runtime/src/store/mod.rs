@@ -14,20 +14,22 @@ mod queue;
 mod redis;
 #[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "Redis is the only backend"))]
 mod remote;
+mod slots;
 mod terms;
 
 pub use clock::Clock;
 pub(crate) use counter::Counter;
-pub(crate) use decision::{Lease, Lender, Mode, Outlook, Partition};
+pub(crate) use decision::{Lease, Lender, Mode, Outlook, Partition, Progress};
 pub use decision::{Reason, Refusal};
-pub(crate) use demand::{Demand, Grant, Obstacle, Progress};
+pub(crate) use demand::{Demand, Grant, Obstacle};
 pub(crate) use memory::{Access, Census, CensusReport, Table, TableSettings};
 pub use queue::QueueOrder;
 pub(crate) use queue::QueueRule;
-pub(crate) use remote::{Freshness, Remote};
+pub(crate) use remote::{Freshness, Lineup, Remote, Shared};
+pub(crate) use slots::assign_slots;
 pub(crate) use terms::Terms;
 #[cfg(feature = "redis")]
 pub use {
-    redis::{RedisError, RedisStore},
+    self::redis::{RedisError, RedisServers, RedisStore},
     remote::OnOutage,
 };

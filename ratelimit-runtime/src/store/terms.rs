@@ -31,7 +31,7 @@ impl Terms {
     }
 
     #[inline]
-    pub(super) fn mode(&self) -> Mode {
+    pub(in crate::store) fn mode(&self) -> Mode {
         if self.pends { Mode::Reserve } else { Mode::Spend }
     }
 }

@@ -28,6 +28,7 @@ pub(super) enum PolicySection {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table that describes a limit")]
 pub(super) struct LimitTable {
+    name: Option<String>,
     algorithm: Option<Algorithm>,
     limit: Option<u64>,
     window: Option<Text<Duration>>,
@@ -97,6 +98,7 @@ impl LimitTable {
             || self.algorithm.is_some()
             || self.queue_order.is_some()
             || self.per.is_some()
+            || self.name.is_some()
     }
 
     fn options(&mut self, mut options: Options) -> Result<Options, String> {
@@ -109,6 +111,7 @@ impl LimitTable {
             };
             options.count_if = Some(Arc::new(counts));
         }
+        options.name = self.name.as_deref().map(Arc::from).or(options.name);
         options.report_only = self.report_only.unwrap_or(options.report_only);
         options.local = self.local.unwrap_or(options.local);
         Ok(options)
@@ -145,6 +148,7 @@ impl LimitTable {
             queue_order: self.queue_order.unwrap_or(code.queue_order),
             max_wait: self.max_wait.map(|wait| wait.0).or(code.max_wait),
             max_keys: self.max_keys.unwrap_or(code.max_keys),
+            name: code.name,
         };
         Ok(PartKind::Limit(limit, key))
     }

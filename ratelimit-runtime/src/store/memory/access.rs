@@ -2,9 +2,16 @@
 
 use std::{borrow::Borrow, hash::Hash, sync::Arc, task::Waker};
 
-use super::{cell::Cell, shard::Shard, shortcut::Shortcut, table::Table, wait::Wait, word::Stored};
+use super::{
+    cell::{Cell, Legacy, Past},
+    shard::Shard,
+    shortcut::Shortcut,
+    table::Table,
+    wait::Wait,
+    word::Stored,
+};
 use crate::{
-    algorithm::{Micros, Quota, Receipt, Rule},
+    algorithm::{CounterId, Micros, Quota, Receipt, Rule},
     store::{
         alarm::Alarm,
         decision::{Lease, Mode, Outlook, Reason, Refusal},
@@ -97,7 +104,34 @@ where
     }
 
     pub fn settle(self, receipt: Receipt, taken: u64, used: u64) {
-        self.keeping_rule(true).visit(|cell, now| cell.settle(receipt, taken, used, now));
+        if used > taken || self.table.settings.may_hold(receipt) {
+            self.keeping_rule(true).visit(|cell, now| cell.settle(receipt, taken, used, now));
+        }
+    }
+
+    /// Which counter the key's usage is of, unless it has none.
+    pub fn glance(self) -> Option<(CounterId, Past)> {
+        let glance = |cell: &mut Cell, now| {
+            if cell.idle_in(now) == Some(0) {
+                cell.past = None;
+                return None;
+            }
+            Some((cell.rule.counter(), cell.past.as_deref().copied().unwrap_or_default()))
+        };
+        self.keeping_rule(true).visit(glance).0
+    }
+
+    /// Notes what has become of the key's counter, and returns its usage.
+    pub fn set_past(self, past: Past) -> Legacy {
+        let set = |cell: &mut Cell, now| {
+            cell.past = Some(Box::new(past));
+            cell.legacy(now)
+        };
+        self.keeping_rule(true).visit(set).0
+    }
+
+    pub fn inherit(self, legacy: Legacy) {
+        self.visit(|cell, now| cell.inherit(legacy, now));
     }
 
     pub fn outlook(self, permits: u64) -> Outlook {

@@ -2,7 +2,7 @@ use std::task::Waker;
 
 use super::word::Stored;
 use crate::{
-    algorithm::{Concurrency, Meter, Micros, Receipt, Rule, Usage},
+    algorithm::{Concurrency, Handover, Meter, Micros, Receipt, Rule, Usage},
     store::{
         decision::{Mode, Reason, Refusal},
         forecast::Standing,
@@ -20,19 +20,35 @@ pub(super) struct Cell {
     /// Whether the key has ever been refused, which protects it from eviction.
     pub refused: bool,
     pub queue: Option<Box<Queue>>,
+    /// Only once a plan has changed the key's windows.
+    pub past: Option<Box<Past>>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Past {
+    /// Whether the key's present plan has no use for this counter.
+    pub is_retired: bool,
+    pub handover: Option<Handover>,
+}
+
+/// A copy of a key's usage, less what is pending, for another counter to start from.
+pub(crate) struct Legacy {
+    pub rule: Rule,
+    pub usage: Usage,
 }
 
 impl Cell {
     #[inline]
     pub fn unpack(rule: &Rule, bits: u64, refused: bool) -> Self {
-        Self { rule: *rule, usage: Usage::unpack(rule, bits), pending: 0, refused, queue: None }
+        Self { rule: *rule, usage: Usage::unpack(rule, bits), pending: 0, refused, queue: None, past: None }
     }
 
     #[inline]
     pub fn pack(&self, shard_rule: &Rule) -> Option<Stored> {
         let bits = self.usage.pack()?;
         let refused = self.refused;
-        (!self.is_pinned() && self.rule == *shard_rule).then_some(Stored::Packed { bits, refused })
+        (!self.is_pinned() && self.rule == *shard_rule && self.past.is_none())
+            .then_some(Stored::Packed { bits, refused })
     }
 
     #[inline]
@@ -59,6 +75,7 @@ impl Cell {
     pub fn catch_up(&mut self, rule: &Rule, now: Micros) {
         self.usage.expire(&self.rule, now);
         if self.rule != *rule {
+            self.past.take_if(|_| self.rule.counter() != rule.counter());
             self.usage.adapt(&self.rule, rule, now);
             self.rule = *rule;
             self.reconsider();
@@ -91,6 +108,20 @@ impl Cell {
     #[inline]
     pub fn settle(&mut self, receipt: Receipt, taken: u64, used: u64, now: Micros) {
         self.usage.settle(&self.rule, now, receipt, taken, used);
+        self.reconsider();
+    }
+
+    pub fn legacy(&self, now: Micros) -> Legacy {
+        let (rule, mut usage) = (self.rule, self.usage.clone());
+        usage.expire(&rule, now);
+        if self.pending > 0 {
+            usage.refund(&rule, now, usage.receipt(&rule, now).carried_over(), self.pending);
+        }
+        Legacy { rule, usage }
+    }
+
+    pub fn inherit(&mut self, Legacy { rule, usage }: Legacy, now: Micros) {
+        self.usage.inherit(&self.rule, now, usage, &rule);
         self.reconsider();
     }
 

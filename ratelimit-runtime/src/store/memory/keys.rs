@@ -7,7 +7,7 @@ use hashbrown::HashTable;
 use slab::Slab;
 
 use super::{
-    cell::Cell,
+    cell::{Cell, Legacy},
     word::{Stored, Word},
 };
 use crate::{
@@ -167,6 +167,14 @@ impl<K: Hash> Keys<K> {
             self.repack(self.cells.rule);
         }
         (soonest < Micros::MAX).then_some(soonest)
+    }
+
+    pub fn legacies(&mut self) -> Vec<(K, Legacy)>
+    where
+        K: Clone,
+    {
+        let Self { entries, cells, now } = self;
+        entries.iter().map(|(key, word)| (key.clone(), cells.read(*word, |cell| cell.legacy(*now)))).collect()
     }
 
     /// Puts every key under a new rule, and returns the waiters that this concerns.

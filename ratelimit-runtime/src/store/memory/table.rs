@@ -3,7 +3,7 @@ use std::{hash::Hash, sync::Arc, task::Waker};
 use ahash::RandomState;
 
 use super::{
-    cell::Cell,
+    cell::{Cell, Legacy},
     directory::Directory,
     keys::{Evicted, Keys},
     settings::TableSettings,
@@ -52,6 +52,20 @@ impl<K: Hash + Eq + Send + 'static> Table<K> {
                 drop(keys);
                 wakers.into_iter().for_each(Waker::wake);
             }
+        });
+    }
+
+    /// Lends a copy of each key's usage, while no shard is locked.
+    pub fn for_each_legacy(&self, mut visit: impl FnMut(K, Legacy))
+    where
+        K: Clone,
+    {
+        self.directory.for_each_shard(&mut |shard| {
+            let mut keys = shard.keys.lock();
+            keys.advance_to(self.clock.now());
+            let legacies = keys.legacies();
+            drop(keys);
+            legacies.into_iter().for_each(|(key, legacy)| visit(key, legacy));
         });
     }
 

@@ -1,106 +1,147 @@
 //! Reaches the server, or the cluster, that holds the counters.
-//!
-//! A command is sent again only after an answer that says it did not run.
 
-use std::{sync::LazyLock, time::Duration};
+use std::{
+    future::pending,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use redis::{
-    AsyncConnectionConfig, Client, Cmd, ConnectionAddr, ConnectionInfo, ErrorKind, IntoConnectionInfo,
-    RedisResult, ServerErrorKind, Value, aio::MultiplexedConnection, cluster::ClusterClient,
-    cluster_async::ClusterConnection, cluster_routing::SingleNodeRoutingInfo, io::tcp::TcpSettings,
+    AsyncConnectionConfig, Client, Cmd, ConnectionAddr, ConnectionInfo, ErrorKind, RedisResult,
+    ServerErrorKind, Value,
+    aio::MultiplexedConnection,
+    cluster::ClusterClientBuilder,
+    cluster_async::ClusterConnection,
+    cluster_routing::{RoutingInfo, SingleNodeRoutingInfo},
+    io::tcp::TcpSettings,
 };
+use tokio::time::{sleep, timeout};
 
 use super::{
     error::{Failure, RedisError},
-    job::Job,
-    wire::{self, LeaseTerms, SCRIPT},
+    keys::KeyNames,
+    servers::{Deployment, Source, without_delay},
+    wire::{Request, SCRIPT},
 };
-use crate::store::remote::Reply;
+use crate::store::decision::Partition;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// For steps that take several round trips, or the application's own code.
+const SETUP_TIMEOUT: Duration = Duration::from_secs(3);
+/// A failover that nobody's failure caused leaves the old primary taking writes.
+const ASK_SENTINEL_EVERY: Duration = Duration::from_millis(200);
 
-#[derive(Clone)]
-pub(super) enum Deployment {
-    Single(ConnectionInfo),
-    Cluster(Vec<ConnectionInfo>),
-    /// The primary's host is the service's name.
-    Sentinel {
-        sentinels: Vec<ConnectionInfo>,
-        primary: ConnectionInfo,
-    },
-}
+static SCRIPT_HASH: LazyLock<String> = LazyLock::new(|| redis::Script::new(SCRIPT).get_hash().into());
+
+/// Uses every command that the script does, and leaves nothing behind. Only a write tells a sound
+/// server from a replica, or from one that is out of memory.
+const PROBE: &str = "
+for _, key in ipairs(KEYS) do
+  for _, command in ipairs {
+    { 'SET', key, '', 'PX', 1000 }, { 'MGET', key }, { 'DEL', key }, { 'ZADD', key, 1, '' }, { 'PEXPIRE', key, 1000 },
+    { 'PTTL', key }, { 'ZCOUNT', key, 0, 1 }, { 'ZREMRANGEBYSCORE', key, 0, 0 }, { 'ZREM', key, '' }, { 'TIME' },
+  } do
+    local answer = redis.pcall(unpack(command))
+    if type(answer) == 'table' and answer.err then
+      return redis.error_reply(answer.err .. ' (' .. command[1] .. ' ' .. key .. ')')
+    end
+  end
+end";
 
 #[derive(Clone)]
 pub(super) enum Connection {
-    Single(MultiplexedConnection),
+    Single(MultiplexedConnection, Option<Arc<Sentinel>>),
     Cluster(ClusterConnection),
 }
 
-fn tcp_settings() -> TcpSettings {
-    TcpSettings::default().set_nodelay(true)
+/// The sentinel that named a primary.
+#[derive(Clone)]
+pub(super) struct Sentinel {
+    connection: MultiplexedConnection,
+    answer: Value,
+    all: Arc<[Client]>,
+    question: Cmd,
 }
 
-pub(super) fn parse_url(url: &str) -> Result<ConnectionInfo, RedisError> {
-    let server = url.trim().into_connection_info().map_err(|_| RedisError::BadUrl)?;
-    #[cfg(feature = "redis-tls")]
-    if matches!(server.addr(), ConnectionAddr::TcpTls { .. })
-        && rustls::crypto::CryptoProvider::get_default().is_none()
-    {
-        return Err(RedisError::NoCryptoProvider);
-    }
-    Ok(server.set_tcp_settings(tcp_settings()))
-}
-
-impl Deployment {
-    pub fn is_cluster(&self) -> bool {
-        matches!(self, Self::Cluster(_))
-    }
-
-    pub async fn connect(&self) -> Result<Connection, Failure> {
-        match self {
-            Self::Single(server) => connect_single(server).await,
-            Self::Cluster(nodes) => connect_cluster(nodes).await,
-            Self::Sentinel { sentinels, primary } => {
-                connect_single(&find_primary(sentinels, primary).await?).await
-            }
+pub(super) async fn connect(source: Source) -> Result<Connection, Failure> {
+    let servers =
+        timeout(SETUP_TIMEOUT, source()).await?.map_err(|error| RedisError::NoSettings(error.to_string()))?;
+    match servers.0 {
+        Deployment::Single(server) => connect_single(server.get_connection_info().clone(), None).await,
+        Deployment::Cluster(cluster) => connect_cluster(*cluster).await,
+        Deployment::Sentinel { sentinels, primary } => {
+            let primary = primary.get_connection_info();
+            let mut address = primary.addr().clone();
+            let (ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. }) = &mut address
+            else {
+                return Err(RedisError::BadUrl.into());
+            };
+            let question = redis::cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(&*host).take();
+            let sentinel = ask_sentinels(&sentinels.into(), &question).await?;
+            (*host, *port) = redis::from_redis_value_ref(&sentinel.answer).map_err(|_| Failure::Garbled)?;
+            connect_single(primary.clone().set_addr(address), Some(sentinel)).await
         }
     }
 }
 
 /// Connects to one server, and returns its answer to `greeting`.
 async fn greet(
-    server: &ConnectionInfo,
+    server: ConnectionInfo,
     greeting: &Cmd,
 ) -> Result<(MultiplexedConnection, RedisResult<Value>), Failure> {
     let attempt = async {
         let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-        let mut connection =
-            Client::open(server.clone())?.get_multiplexed_async_connection_with_config(&config).await?;
+        let tcp = without_delay(server.tcp_settings().clone());
+        let client = Client::open(server.set_tcp_settings(tcp))?;
+        let mut connection = client.get_multiplexed_async_connection_with_config(&config).await?;
         let answer = greeting.query_async(&mut connection).await;
         Ok((connection, answer))
     };
-    tokio::time::timeout(CONNECT_TIMEOUT, attempt).await.map_err(|_| Failure::TimedOut)?
+    timeout(CONNECT_TIMEOUT, attempt).await?
 }
 
-async fn connect_single(server: &ConnectionInfo) -> Result<Connection, Failure> {
-    // A cluster, even one behind a proxy, gives itself away by refusing keys in two slots.
-    let (connection, answer) = greet(server, redis::cmd("EVAL").arg(("return 1", 2, "{a}", "{b}"))).await?;
-    match answer.map_err(Failure::from) {
-        Err(failure) if failure.mistake().is_some() => Err(failure),
-        _ => Ok(Connection::Single(connection)),
+async fn connect_single(server: ConnectionInfo, sentinel: Option<Sentinel>) -> Result<Connection, Failure> {
+    let (connection, slots) = greet(server, redis::cmd("CLUSTER").arg("SLOTS")).await?;
+    match slots.map_err(Failure::from) {
+        Ok(Value::Array(slots)) if !slots.is_empty() => Err(RedisError::IsCluster.into()),
+        Err(failure) if !failure.is_an_answer() || failure.mistake() == Some(RedisError::Unauthorized) => {
+            Err(failure)
+        }
+        _ => Ok(Connection::Single(connection, sentinel.map(Arc::new))),
     }
 }
 
-/// The first useful answer that any of `servers` gives to `question`.
-async fn ask_any(servers: &[ConnectionInfo], question: &Cmd) -> Result<Value, Failure> {
-    let mut asking: FuturesUnordered<_> = servers.iter().map(|server| greet(server, question)).collect();
-    let mut failures = Vec::new();
+async fn connect_cluster(cluster: ClusterClientBuilder) -> Result<Connection, Failure> {
+    // The retries follow redirects. A call that is sent twice runs once, thanks to its receipt.
+    let cluster = cluster.retries(4).min_retry_wait(0).max_retry_wait(2);
+    let client = cluster.tcp_settings(without_delay(TcpSettings::default())).build()?;
+    let mut connection = timeout(SETUP_TIMEOUT, client.get_async_connection()).await??;
+    // The client keeps to itself why it could not reach a node.
+    let any_node = RoutingInfo::SingleNode(SingleNodeRoutingInfo::Random);
+    match timeout(SETUP_TIMEOUT, connection.route_command(redis::cmd("PING"), any_node)).await? {
+        Err(error) if error.kind() == ErrorKind::ClusterConnectionNotFound => {
+            Err(RedisError::UnreachableNodes.into())
+        }
+        _ => Ok(Connection::Cluster(connection)),
+    }
+}
+
+/// The first sentinel to name the service's primary.
+async fn ask_sentinels(sentinels: &Arc<[Client]>, question: &Cmd) -> Result<Sentinel, Failure> {
+    let ask = |sentinel: &Client| greet(sentinel.get_connection_info().clone(), question);
+    let (mut asking, mut failures) = (sentinels.iter().map(ask).collect::<FuturesUnordered<_>>(), Vec::new());
     while let Some(answer) = asking.next().await {
-        match answer.and_then(|(_, answer)| Ok(answer?)) {
-            // A sentinel's way to say so.
-            Ok(Value::Nil) => failures.push(RedisError::UnknownService.into()),
-            Ok(answer) => return Ok(answer),
+        match answer.and_then(|(connection, answer)| Ok((connection, answer?))) {
+            Ok((_, Value::Nil)) => failures.push(RedisError::UnknownService.into()),
+            Ok((connection, answer)) => {
+                return Ok(Sentinel {
+                    connection,
+                    answer,
+                    all: sentinels.clone(),
+                    question: question.clone(),
+                });
+            }
             Err(failure) => failures.push(failure),
         }
     }
@@ -108,70 +149,58 @@ async fn ask_any(servers: &[ConnectionInfo], question: &Cmd) -> Result<Value, Fa
     Err(telling.unwrap_or(RedisError::BadUrl.into()))
 }
 
-async fn connect_cluster(nodes: &[ConnectionInfo]) -> Result<Connection, Failure> {
-    // The cluster client reports a wrong password, or a server that is no cluster, as an outage.
-    ask_any(nodes, redis::cmd("CLUSTER").arg("SLOTS")).await?;
-    // With any retries, it would send a script again after losing a connection.
-    let client = ClusterClient::builder(nodes.to_vec()).retries(0).tcp_settings(tcp_settings()).build()?;
-    let connection = tokio::time::timeout(3 * CONNECT_TIMEOUT, client.get_async_connection()).await;
-    Ok(Connection::Cluster(connection.map_err(|_| Failure::TimedOut)??))
-}
-
-async fn find_primary(
-    sentinels: &[ConnectionInfo],
-    primary: &ConnectionInfo,
-) -> Result<ConnectionInfo, Failure> {
-    let mut address = primary.addr().clone();
-    let (ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. }) = &mut address else {
-        return Err(RedisError::BadUrl.into());
-    };
-    let answer =
-        ask_any(sentinels, redis::cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(&*host)).await?;
-    (*host, *port) = redis::from_redis_value(answer).map_err(|_| Failure::Garbled)?;
-    Ok(primary.clone().set_addr(address))
-}
-
 impl Connection {
-    /// Runs the jobs in one call of the script.
-    pub async fn run(&mut self, jobs: &[Job], leases: LeaseTerms) -> Result<Vec<Reply>, Failure> {
-        static HASH: LazyLock<String> = LazyLock::new(|| redis::Script::new(SCRIPT).get_hash().into());
-        let answer = match self.send(call("EVALSHA", &HASH, jobs, leases)).await {
-            // Unlike `SCRIPT LOAD`, this needs only the one node.
-            Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
-                self.send(call("EVAL", SCRIPT, jobs, leases)).await
-            }
-            answer => answer,
-        };
-        match answer? {
-            Value::BulkString(bytes) => wire::decode(jobs, &bytes).ok_or(Failure::Garbled),
-            _ => Err(Failure::Garbled),
+    pub async fn send(&mut self, command: &Cmd) -> RedisResult<Value> {
+        match self {
+            Self::Single(connection, _) => command.query_async(connection).await,
+            Self::Cluster(cluster) => command.query_async(cluster).await,
         }
     }
 
-    async fn send(&mut self, command: Cmd) -> RedisResult<Value> {
-        let cluster = match self {
-            Self::Single(connection) => return command.query_async(connection).await,
-            Self::Cluster(cluster) => cluster,
-        };
-        let answer = command.query_async(cluster).await;
-        let Some(node) = answer.as_ref().err().and_then(redirect) else { return answer };
-        // `ASKING` is for a slot on the move, and does no harm once it has moved.
-        let mut redirected = redis::pipe();
-        redirected.cmd("ASKING").add_command(command);
-        let answers = cluster.route_pipeline(redirected, 1, 1, node).await?;
-        answers.into_iter().next_back().unwrap_or(Value::Nil).extract_error()
+    pub async fn run(&mut self, request: &Request) -> RedisResult<Value> {
+        match self.send(&request.command("EVALSHA", &SCRIPT_HASH)).await {
+            // Unlike `SCRIPT LOAD`, this needs only the one node.
+            Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
+                self.send(&request.command("EVAL", SCRIPT)).await
+            }
+            answer => answer,
+        }
     }
-}
 
-pub(super) fn call(verb: &str, script: &str, jobs: &[Job], leases: LeaseTerms) -> Cmd {
-    let keys = || jobs.iter().flat_map(|job| &job.entries).map(|entry| &entry.key);
-    let mut command = Cmd::with_capacity(jobs.len() + 4, jobs.len() * 128 + 64);
-    command.arg(verb).arg(script).arg(keys().count());
-    keys().fold(&mut command, Cmd::arg).arg(&wire::encode(jobs, leases)[..]);
-    command
-}
+    /// Makes sure that the script can work in a slot, and says whether a call can have keys in several.
+    pub async fn probe(&mut self, names: &KeyNames, slot: Partition) -> Result<bool, Failure> {
+        let probe = |slots| redis::cmd("EVAL").arg(PROBE).arg(2).arg(&names.probes(slots)).take();
+        let attempt = async {
+            let other = Partition { low: !slot.low, ..slot };
+            let mut spans_slots = matches!(self, Self::Single(..));
+            match self.send(&probe([slot, if spans_slots { other } else { slot }])).await {
+                Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::CrossSlot) => {
+                    spans_slots = false;
+                    self.send(&probe([slot; 2])).await.map_err(|error| match error.redirect_node() {
+                        Some(_) => RedisError::IsCluster.into(),
+                        None => Failure::from(error),
+                    })?
+                }
+                answer => answer?,
+            };
+            let [key, _] = names.probes([slot; 2]);
+            self.run(&Request::empty(key)).await?;
+            Ok(spans_slots)
+        };
+        timeout(SETUP_TIMEOUT, attempt).await?
+    }
 
-fn redirect(error: &redis::RedisError) -> Option<SingleNodeRoutingInfo> {
-    let (host, port) = error.redirect_node()?.0.rsplit_once(':')?;
-    Some(SingleNodeRoutingInfo::ByAddress { host: host.into(), port: port.parse().ok()? })
+    /// Ends when a sentinel names another primary.
+    pub async fn superseded(self) {
+        let Self::Single(_, Some(sentinel)) = self else { return pending().await };
+        let Sentinel { mut connection, answer, all, question } = Sentinel::clone(&sentinel);
+        loop {
+            sleep(ASK_SENTINEL_EVERY).await;
+            match timeout(CONNECT_TIMEOUT, question.query_async::<Value>(&mut connection)).await {
+                Ok(Ok(latest)) if latest == answer => {}
+                Ok(Ok(Value::Array(_))) => return,
+                _ => connection = ask_sentinels(&all, &question).await.map_or(connection, |it| it.connection),
+            }
+        }
+    }
 }

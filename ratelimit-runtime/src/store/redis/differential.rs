@@ -2,19 +2,19 @@
 
 use std::{
     process::{Child, Command, Stdio},
+    sync::Arc,
     time::Duration,
 };
 
 use fastrand::Rng;
 
 use super::{
-    connection::call,
-    job::{Action, Job, JobEntry},
-    wire::{self, LeaseTerms, SCRIPT},
+    keys::KeyNames,
+    wire::{self, Envelope, Request, SCRIPT},
 };
 use crate::{
-    algorithm::{Meter, Micros, Receipt, Rule, Usage},
-    store::remote::Operation,
+    algorithm::{Meter, Micros, Receipt, Rule, Usage, Variant},
+    store::remote::{Action, Entry, Item, Job, Lineup, Link, Reading, Record, Shared, Tally, View},
 };
 
 const YEAR: Micros = 366 * 86_400 * 1_000_000;
@@ -64,72 +64,97 @@ fn random_rule(random: &mut Rng) -> Rule {
     }
 }
 
+fn random_lineup(random: &mut Rng) -> Arc<Lineup> {
+    let mut rules = Vec::<Rule>::new();
+    for _ in 0..random.usize(1..4) {
+        let variant = Variant::new(random.u8(..8) == 0, random.u8(..8) == 0, false);
+        let rule = Rule { variant, ..random_rule(random) };
+        if rules.iter().all(|other| other.counter() != rule.counter()) {
+            rules.push(rule);
+        }
+    }
+    Arc::new(Lineup { name: "t".into(), ranks: (0..).take(rules.len()).collect(), rules: rules.into() })
+}
+
 /// One key as Rust reckons it.
 struct Model {
-    key: String,
-    rule: Rule,
-    usage: Usage,
-    grants: Vec<(Receipt, u64)>,
+    view: Arc<View>,
+    /// The first is the one in use.
+    lineups: [Arc<Lineup>; 2],
+    record: Record,
+    grants: Vec<(Item, Receipt)>,
 }
 
 impl Model {
-    fn entry(&mut self, random: &mut Rng, now: Micros) -> JobEntry {
-        self.usage.expire(&self.rule, now);
-        if random.u8(..12) == 0 {
-            let rule = random_rule(random);
-            self.usage.adapt(&self.rule, &rule, now);
-            self.rule = rule;
+    fn entry(&mut self, random: &mut Rng) -> Entry {
+        match random.u8(..20) {
+            0 => self.lineups = [random_lineup(random), self.lineups[0].clone()],
+            1 => self.lineups.reverse(),
+            _ => {}
         }
-        let most = *random.choice(&[1, self.rule.capacity.div_ceil(8), self.rule.capacity + 1]).unwrap();
-        JobEntry { key: self.key.clone(), rule: self.rule, permits: random.u64(1..=most), lease: 0 }
+        let limit =
+            Shared { index: random.usize(..self.lineups[0].rules.len()), lineup: self.lineups[0].clone() };
+        let capacity = limit.rule().capacity;
+        let most = *random.choice(&[1, capacity.div_ceil(8), capacity + 1]).unwrap();
+        Entry { view: self.view.clone(), item: Item { limit, permits: random.u64(1..=most), lease: None } }
+    }
+
+    fn usage(&mut self, Item { limit, .. }: &Item, now: Micros) -> &mut Usage {
+        self.record.usage(&limit.lineup.rules, limit.index, now)
     }
 }
 
-/// Makes up an operation on the first key or both, applies it to them, and says whether it spent.
+/// Makes up a job on the first key or both, applies it to them, and says whether it spent.
 fn operate(models: &mut [Model], random: &mut Rng, now: Micros) -> (Job, bool) {
-    let former = models[0].rule;
-    let mut job = Job::unattended(Action::Asked(Operation::Read), models[0].entry(random, now));
-    let Model { rule, usage, grants, .. } = &mut models[0];
-    match random.u8(..20) {
-        0 => {}
-        1 => {
-            job.action = Action::Asked(Operation::Reset);
-            *usage = Usage::fresh(rule, now);
+    let mut job = Job::unattended(Action::Read, models[0].entry(random));
+    job.caller = Some(tokio::sync::oneshot::channel().0);
+    let (model, item) = (&mut models[0], &mut job.entries[0].item);
+    job.action = match random.u8(..24) {
+        0 => {
+            model.usage(item, now);
+            Action::Read
         }
-        // Settling never changes the rule.
-        2..8 if !grants.is_empty() && *rule == former && usage.used(rule, now) > 0 => {
-            let (receipt, permits) = grants.swap_remove(random.usize(..grants.len()));
-            let most = *random.choice(&[0, permits, Rule::MAX_COUNT]).unwrap();
-            let used = random.u64(..=most);
-            job.action = Action::Asked(Operation::Settle(receipt, used));
-            job.entries[0].permits = permits;
-            usage.settle(rule, now, receipt, permits, used);
+        1 => Action::Reset,
+        2..6 => Action::Charge(now + 1 - random.u64(..=item.limit.rule().window * 5 / 4)),
+        6..12 if !model.grants.is_empty() => {
+            let receipt;
+            (*item, receipt) = model.grants.swap_remove(random.usize(..model.grants.len()));
+            let most = *random.choice(&[0, item.permits, Rule::MAX_COUNT]).unwrap();
+            Action::Settle(receipt, random.u64(..=most))
         }
-        _ => {
-            job.action = Action::Asked(Operation::Spend);
-            job.entries.extend(random.bool().then(|| models[1].entry(random, now)));
-            let fits = models
-                .iter()
-                .zip(&job.entries)
-                .all(|(model, entry)| model.usage.fits(&model.rule, now, entry.permits));
-            for (Model { rule, usage, grants, .. }, entry) in
-                models.iter_mut().zip(&job.entries).filter(|_| fits)
-            {
-                usage.spend(rule, now, entry.permits);
-                grants.push((usage.receipt(rule, now), entry.permits));
-            }
-            return (job, fits);
+        _ => Action::Spend,
+    };
+    job.action.apply(item, &mut model.record, now);
+    let mut fits = job.action == Action::Spend;
+    if fits {
+        job.entries.extend(random.bool().then(|| models[1].entry(random)));
+        for (model, Entry { item, .. }) in models.iter_mut().zip(&job.entries) {
+            fits &= model.usage(item, now).fits(item.limit.rule(), now, item.permits);
         }
     }
-    (job, false)
+    for (model, Entry { item, .. }) in models.iter_mut().zip(&job.entries).filter(|_| fits) {
+        let (usage, rule) = (model.usage(item, now), item.limit.rule());
+        usage.spend(rule, now, item.permits);
+        let receipt = usage.receipt(rule, now);
+        model.grants.push((item.clone(), receipt));
+    }
+    (job, fits)
 }
 
-/// All that can be observed of a usage: what is in use, and to the microsecond when it comes back.
-fn observe(usage: &Usage, rule: &Rule, now: Micros) -> (u64, [Option<Micros>; 3]) {
-    (
-        usage.used(rule, now),
-        [1, rule.capacity.div_ceil(2), rule.capacity].map(|permits| usage.wait(rule, now, permits)),
-    )
+/// All that can be observed of a record: what is in use, and to the microsecond when it comes back.
+fn observe(record: &mut Record, now: Micros) -> Vec<String> {
+    record.share_used(now);
+    let observe = |Tally { rule, usage, handover }: &Tally| {
+        let waits =
+            [1, rule.capacity.div_ceil(2), rule.capacity].map(|permits| usage.wait(rule, now, permits));
+        let handover = handover.filter(|handover| handover.is_remembered(rule.counter(), now));
+        format!("{rule:?}: {} {waits:?} {handover:?}", usage.used(rule, now))
+    };
+    let (in_use, retired) = record.tallies.split_at(record.in_use);
+    let mut retired: Vec<_> =
+        retired.iter().filter(|tally| tally.is_worth_keeping(now)).map(observe).collect();
+    retired.sort();
+    in_use.iter().map(observe).chain(retired).collect()
 }
 
 #[test]
@@ -137,54 +162,63 @@ fn the_script_and_the_rust_arithmetic_agree() {
     let (_server, mut redis) = Server::start();
     let script: String =
         redis::cmd("SCRIPT").arg("LOAD").arg(format!("{MADE_UP_CLOCK}{SCRIPT}")).query(&mut redis).unwrap();
-    for seed in 0..200 {
-        let mut random = Rng::with_seed(seed);
+    for seed in 0..std::env::var("SEEDS").map_or(200, |seeds| seeds.parse().unwrap()) {
+        let (mut random, link) = (Rng::with_seed(seed), Link::new(true).0);
+        let names = KeyNames { prefix: seed.to_string(), holder: 0 };
         let mut now: Micros = 1_800_000_000_000_000 + random.u64(..YEAR);
-        let mut models = ["a", "b"].map(|key| {
-            let rule = random_rule(&mut random);
-            Model { key: format!("{seed}{key}"), rule, usage: Usage::fresh(&rule, now), grants: Vec::new() }
+        let mut models = [0, 1].map(|key| {
+            let lineups = [(); 2].map(|()| random_lineup(&mut random));
+            let view = link.view(&Shared { lineup: lineups[0].clone(), index: 0 }, key.into());
+            Model { view, lineups, record: Record::default(), grants: Vec::new() }
         });
         for step in 0..60 {
-            let window = models[0].rule.recovery().unwrap().min(YEAR);
+            let window = models[0].lineups[0].rules[0].recovery().unwrap().min(YEAR);
             let longest_pause = *random.choice(&[0, 2, window / 100, window / 5, window]).unwrap();
             now += random.u64(0..=longest_pause);
-            let (mut jobs, mut expected) = (Vec::new(), Vec::new());
-            for _ in 0..random.usize(1..4) {
-                let (job, spent) = operate(&mut models, &mut random, now);
-                let usages = models
-                    .iter()
-                    .take(job.entries.len())
-                    .map(|model| observe(&model.usage, &model.rule, now));
-                expected.push((spent, usages.collect::<Vec<_>>()));
-                jobs.push(job);
+            for model in models.iter_mut().filter(|it| it.record.clone().share_used(now) == 0) {
+                model.record = Record::default();
+                redis::cmd("DEL").arg(names.record(&model.view.name)).exec(&mut redis).unwrap();
             }
-            redis::cmd("SET").arg("now").arg(now).exec(&mut redis).unwrap();
-            let bytes: Vec<u8> = call("EVALSHA", &script, &jobs, LeaseTerms { holder: 0, lifetime: 0 })
-                .query(&mut redis)
-                .unwrap();
-            let replies = jobs.iter().zip(wire::decode(&jobs, &bytes).unwrap()).map(|(job, reply)| {
-                let usages = job
-                    .entries
-                    .iter()
-                    .zip(&reply.reports)
-                    .map(|(entry, report)| observe(&report.usage, &entry.rule, now));
-                (reply.spent, usages.collect::<Vec<_>>())
-            });
-            assert_eq!(
-                replies.collect::<Vec<_>>(),
-                expected,
-                "seed {seed}, step {step}: {:?}",
-                models.each_ref().map(|model| model.rule)
-            );
+            let (jobs, spent): (Vec<_>, Vec<_>) =
+                (0..random.usize(1..4)).map(|_| operate(&mut models, &mut random, now)).unzip();
 
-            if let Some((true, usages)) = expected.last() {
-                let ttl: u64 = redis::cmd("GET").arg(format!("{seed}a:ttl")).query(&mut redis).unwrap();
-                let idle_in = usages[0].1[2].unwrap();
-                assert!(
-                    (idle_in..=idle_in + 3000).contains(&(ttl * 1000)),
-                    "seed {seed}, step {step}: {ttl} ms for {idle_in} µs"
-                );
+            redis::cmd("SET").arg("now").arg(now).exec(&mut redis).unwrap();
+            let request = Request::new(
+                &jobs,
+                Envelope { names: &names, lease_lifetime: 0, receipt: None, is_resent: false },
+            );
+            let reply =
+                wire::decode(&jobs, &request.command("EVALSHA", &script).query(&mut redis).unwrap()).unwrap();
+            let actions: Vec<_> = jobs.iter().map(|job| (job.action, &job.entries[0].item)).collect();
+            let case = format!("seed {seed}, step {step}, at {now}: {actions:?}");
+            for (((key, _), reading), model) in request.keys().zip(reply.readings).zip(&mut models) {
+                let Some(Reading::Record(mut record)) = reading else { panic!("{case}") };
+                if record.tallies.is_empty() {
+                    assert_eq!(model.record.share_used(now), 0, "{case}");
+                    continue;
+                }
+                assert_eq!(observe(&mut record, now), observe(&mut model.record, now), "{case}");
+                let idle_in = record
+                    .tallies
+                    .iter()
+                    .filter_map(|it| it.usage.wait(&it.rule, now, it.rule.capacity))
+                    .max()
+                    .unwrap();
+                if spent.last() == Some(&true)
+                    && jobs[jobs.len() - 1].entries.iter().any(|it| Arc::ptr_eq(&it.view, &model.view))
+                {
+                    let ttl: u64 = redis::cmd("GET").arg(format!("{key}:ttl")).query(&mut redis).unwrap();
+                    assert!(
+                        (idle_in..=idle_in + 3000).contains(&(ttl * 1000)),
+                        "{case}: {ttl} ms for {idle_in} µs"
+                    );
+                }
             }
+            assert_eq!(
+                reply.outcomes.iter().flatten().map(|it| it.is_spent).collect::<Vec<_>>(),
+                spent,
+                "{case}"
+            );
         }
     }
 }

@@ -25,6 +25,23 @@ pub enum RedisError {
         "TLS needs a rustls crypto provider: call, for example, `rustls::crypto::aws_lc_rs::default_provider().install_default()`"
     )]
     NoCryptoProvider,
+    /// The user may not run a command, or reach a key. The text is the server's.
+    #[error("Redis denies the limiter something that it needs: {0}. The manual lists what an ACL must allow")]
+    Forbidden(String),
+    /// The server's certificate was not accepted, or ours was not.
+    #[error(
+        "TLS with Redis failed over a certificate: {0}. `RedisStore::connect_with` takes certificates and names"
+    )]
+    Certificate(String),
+    /// A cluster answers at its URL, and at none of the addresses that it announces.
+    #[error(
+        "no node of the Redis cluster can be reached at the address that it announces. With TLS, the certificate may \
+         be for a name alone: give `RedisStore::connect_with` a `ClusterClientBuilder` with a `node_address_map`"
+    )]
+    UnreachableNodes,
+    /// The closure that was given to [`connect_with`](crate::RedisStore::connect_with) failed.
+    #[error("the settings for Redis could not be had: {0}")]
+    NoSettings(String),
     /// The server refused the set-up in some other way, such as a database that it does not have.
     #[error("Redis refused the connection's set-up: {0}")]
     Refused(String),
@@ -50,6 +67,12 @@ pub(super) enum Failure {
     Client(#[from] redis::RedisError),
 }
 
+impl From<tokio::time::error::Elapsed> for Failure {
+    fn from(_: tokio::time::error::Elapsed) -> Self {
+        Self::TimedOut
+    }
+}
+
 impl Failure {
     /// The mistake behind this failure, unless it may pass by itself.
     pub fn mistake(&self) -> Option<RedisError> {
@@ -58,26 +81,50 @@ impl Failure {
             Self::Client(error) => error,
             Self::TimedOut | Self::Garbled => return None,
         };
-        let detail = error.detail().unwrap_or_default();
-        match (error.kind(), error.code()) {
-            (ErrorKind::AuthenticationFailed, _) | (_, Some("NOAUTH" | "WRONGPASS")) => {
-                Some(RedisError::Unauthorized)
+        // The cluster client, TLS and scripts all pass a cause on as text alone.
+        let (text, detail) = (error.to_string(), error.detail());
+        let says = |words: &[&str]| words.iter().any(|word| text.contains(word));
+        let cause = || detail.unwrap_or(&text).to_owned();
+        Some(match error.kind() {
+            _ if says(&["NOAUTH", "WRONGPASS", "Authentication required", "AuthenticationFailed"]) => {
+                RedisError::Unauthorized
             }
-            _ if detail.contains("Authentication required") => Some(RedisError::Unauthorized),
-            (ErrorKind::Server(ServerErrorKind::CrossSlot), _) => Some(RedisError::IsCluster),
-            (ErrorKind::InvalidClientConfig, _) => Some(RedisError::BadUrl),
-            _ if detail.contains("DB index")
-                || detail.contains("cluster support disabled")
-                || detail.contains("SELECT is not allowed") =>
+            _ if says(&[
+                "no permissions",
+                "can't run this command",
+                "can't access",
+                "No permissions",
+                "ACL failure",
+            ]) =>
             {
-                Some(RedisError::Refused(detail.into()))
+                RedisError::Forbidden(cause())
             }
-            _ => None,
+            _ if says(&["certificate", "Certificate", "UnknownCA"]) => RedisError::Certificate(cause()),
+            _ if says(&[
+                "DB index",
+                "cluster support disabled",
+                "SELECT is not allowed",
+                "unknown command",
+            ]) =>
+            {
+                RedisError::Refused(cause())
+            }
+            ErrorKind::InvalidClientConfig => RedisError::BadUrl,
+            _ => return None,
+        })
+    }
+
+    /// Whether the server said so, as opposed to a connection that failed.
+    pub fn is_an_answer(&self) -> bool {
+        match self {
+            Self::Client(error) => error.code().is_some(),
+            Self::Garbled => true,
+            Self::TimedOut | Self::Setup(_) => false,
         }
     }
 
     /// Whether only this call is affected: its keys are on their way to another node.
-    pub fn is_isolated(&self) -> bool {
+    pub fn is_slot_moving(&self) -> bool {
         matches!(self, Self::Client(error) if error.kind() == ErrorKind::Server(ServerErrorKind::TryAgain))
     }
 }

@@ -1,17 +1,21 @@
 //! The Redis backend.
 //!
-//! Requests hand [`job`]s to one [`worker`] task, which sends all that are waiting in one call of
-//! `script.lua` over a [`connection`], and keeps them away from a server that is failing.
+//! One [`worker`] task takes the requests' jobs, and sends all that are waiting in one [`call`] of
+//! `script.lua`. Its [`supervisor`] keeps a [`connection`], and keeps requests away from a server
+//! that is failing.
 
-mod backend;
+mod call;
 mod connection;
 #[cfg(test)]
 mod differential;
 mod error;
-mod job;
+mod keys;
+mod servers;
 mod store;
+mod supervisor;
 mod wire;
 mod worker;
 
 pub use error::RedisError;
+pub use servers::RedisServers;
 pub use store::RedisStore;

@@ -1,15 +1,16 @@
--- Runs a batch of operations atomically, on the server's clock. `wire.rs` has the formats.
+-- Runs a batch of jobs atomically and at most once, on the server's clock. `wire.rs` has the formats.
 --
--- The arithmetic mirrors `algorithm/`, and a differential test holds the two together. Numbers
--- are doubles, so all stay below 2^53, and none goes through `tostring`, which keeps 14 digits.
+-- The arithmetic mirrors `algorithm/` and `remote/record.rs`, and a differential test holds them
+-- together. Numbers are doubles, so all stay below 2^53, and none goes through `tostring`, which
+-- keeps 14 digits.
 
 local FIXED, SLIDING, BUCKET, CONCURRENCY = 0, 1, 2, 3
-local SPEND, SETTLE, RESET, RELEASE, RENEW, PROBE = 1, 2, 3, 4, 5, 6 -- and 0 only reads
-local EXACT, LONGEST_REFILL = 2 ^ 52, 3660 * 86400 * 1000000
+local READ, SPEND, RESET, CHARGE, SETTLE, HOLD, RELEASE = 0, 1, 2, 3, 4, 5, 6
+local EXACT, LONGEST_REFILL, HOUR = 2 ^ 52, 3660 * 86400 * 1000000, 3600 * 1000000
+local RULE, TALLY, SEGMENT, SEGMENT_BYTES = '<Bdddd', '<c33ddddddI4', '<dd', 16
 
-local call, pack, take, format = redis.call, struct.pack, struct.unpack, string.format
-local unpack = unpack
-local floor, fmod, max, min = math.floor, math.fmod, math.max, math.min
+local call, pack, take = redis.call, struct.pack, struct.unpack
+local floor, fmod, max, min, sub = math.floor, math.fmod, math.max, math.min, string.sub
 
 local time = call('TIME')
 local now = time[1] * 1000000 + time[2]
@@ -33,178 +34,428 @@ local function mul_div(a, b, c)
   return quotient + (a - part) / c * b, rest
 end
 
--- A usage is a list: algorithm, length, window, pace, and then `length` numbers from DATA on.
---   fixed window    start, count
---   sliding window  latest grant and count of each segment, oldest first
---   token bucket    time, tokens lacking then, and `window`ths of one more
---   concurrency     leases held
--- `pace` is a sliding window's segment, or the tokens that a bucket gains in `window`.
-local ALGORITHM, LENGTH, WINDOW, PACE, DATA = 1, 2, 3, 4, 5
-local HEADER_BYTES = 19
+---------------------------------------------------------------------------------------------- Rules
 
-local formats = setmetatable({}, {
-  __index = function(formats, length)
-    formats[length] = '<BHdd' .. string.rep('d', length)
-    return formats[length]
-  end,
-})
+-- One table for each rule, so that rules compare by identity.
+local rules = {}
 
-local function encode(usage)
-  local length = usage[LENGTH]
-  if length > 3 then
-    return pack(formats[length], unpack(usage, 1, DATA - 1 + length))
+local function rule_of(bytes)
+  local rule = rules[bytes]
+  if not rule then
+    local algorithm, id, capacity, window, pace = take(RULE, bytes)
+    assert(algorithm <= CONCURRENCY and id >= 256 and capacity >= 1 and window >= 1 and pace >= 1)
+    rule = { bytes = bytes, algorithm = algorithm, id = id, period = floor(id / 256),
+             capacity = capacity, window = window, pace = pace }
+    rules[bytes] = rule
   end
-  -- Arguments beyond the format are ignored, and this is quicker than `unpack`.
-  return pack(formats[length], usage[1], length, usage[3], usage[4], usage[5], usage[6], usage[7])
+  return rule
 end
 
-local function fresh(algorithm, window, pace)
-  local length = algorithm == SLIDING and 0 or algorithm == BUCKET and 3 or 2
-  return { algorithm, length, window, pace, now, 0, 0 }
+local function distance(one, two)
+  local penalty = one.id % 256 == two.id % 256 and 1 or one.id % 2 == two.id % 2 and 1.5 or 1e12
+  return max(one.period, two.period) / min(one.period, two.period) * penalty
 end
 
-local function drop_segments(usage, first, numbers)
-  for index = first, DATA - 1 + usage[LENGTH] - numbers do
-    usage[index] = usage[index + numbers]
-  end
-  usage[LENGTH] = usage[LENGTH] - numbers
+-------------------------------------------------------------------------------------------- Tallies
+
+-- A tally is the usage under one rule.
+--                   at                 count           part
+--   fixed window    its start          permits
+--   sliding window  the latest grant   all permits     those of the latest segment
+--   token bucket    a time             tokens lacking  `window`ths of one more
+-- A sliding window's other segments stay packed in `earlier`, oldest first, and are seldom read.
+local function fresh(rule)
+  return { rule = rule, at = now, count = 0, part = 0, forgiven = 0, heir = 0, handed_at = 0, earlier = '' }
+end
+
+local function set_usage(tally, at, count, part, forgiven, earlier)
+  tally.at, tally.count, tally.part, tally.forgiven, tally.earlier = at, count, part, forgiven, earlier
+end
+
+local function used(tally)
+  return tally.part > 0 and tally.rule.algorithm == BUCKET and tally.count + 1 or tally.count
 end
 
 -- Takes tokens and `window`ths of a token from what a bucket lacks.
-local function refill(usage, tokens, fraction)
-  tokens, fraction = usage[6] - tokens, usage[7] - fraction
-  if fraction < 0 then
-    tokens, fraction = tokens - 1, fraction + usage[WINDOW]
+local function refill(tally, tokens, part)
+  tokens, part = tally.count - tokens, tally.part - part
+  if part < 0 then
+    tokens, part = tokens - 1, part + tally.rule.window
   end
-  if tokens < 0 then
-    tokens, fraction = 0, 0
+  if tokens < 0 or tokens + part == 0 then
+    tokens, part, tally.forgiven = 0, 0, 0
   end
-  usage[6], usage[7] = tokens, fraction
+  tally.count, tally.part = tokens, part
 end
 
-local function expire(usage)
-  local algorithm, window = usage[ALGORITHM], usage[WINDOW]
-  if algorithm == BUCKET then
-    if now > usage[5] then
-      refill(usage, mul_div(now - usage[5], usage[PACE], window))
-      usage[5] = now
+local function expire(tally)
+  local rule = tally.rule
+  if rule.algorithm == BUCKET then
+    if now > tally.at then
+      refill(tally, mul_div(now - tally.at, rule.pace, rule.window))
+      tally.at = now
     end
-  elseif algorithm == FIXED then
-    if now >= usage[5] + window then
-      usage[6] = 0
-    end
+  elseif now >= tally.at + rule.window then
+    set_usage(tally, now, 0, 0, 0, '')
   else
-    local gone = 0
-    while gone < usage[LENGTH] and now >= usage[DATA + gone] + window do
-      gone = gone + 2
+    local earlier, position = tally.earlier, 1
+    while position < #earlier do
+      local at, count, after = take(SEGMENT, earlier, position)
+      if now < at + rule.window then
+        break
+      end
+      tally.count, position = tally.count - count, after
     end
-    if gone > 0 then
-      drop_segments(usage, DATA, gone)
+    if position > 1 then
+      tally.earlier = sub(earlier, position)
     end
   end
 end
 
-local function used(usage)
-  local algorithm = usage[ALGORITHM]
-  if algorithm == BUCKET then
-    return usage[7] > 0 and usage[6] + 1 or usage[6]
-  elseif algorithm == CONCURRENCY then
-    return usage[5]
+-- When the tally is back at its full allowance, if any of it is in use.
+local function idle_at(tally)
+  local rule = tally.rule
+  if rule.algorithm ~= BUCKET then
+    return tally.at + rule.window
   end
-  local count = 0
-  for index = DATA + 1, DATA + usage[LENGTH], 2 do
-    count = count + usage[index]
-  end
-  return count
+  local span, rest = mul_div(tally.count, rule.window, rule.pace)
+  return tally.at + span + math.ceil((rest + tally.part) / rule.pace)
 end
 
-local function spend(usage, permits)
-  local algorithm, last = usage[ALGORITHM], DATA - 2 + usage[LENGTH]
-  if algorithm ~= SLIDING then
-    if algorithm == FIXED and usage[6] == 0 then
-      usage[5] = now
-    end
-    usage[6] = usage[6] + permits
-  elseif last >= DATA and usage[last] >= now - now % usage[PACE] then
-    usage[last], usage[last + 1] = max(usage[last], now), usage[last + 1] + permits
-  else
-    usage[last + 2], usage[last + 3], usage[LENGTH] = now, permits, usage[LENGTH] + 2
-  end
-end
-
-local function refund(usage, permits, granted_at, lacked, granted_pace, granted_by)
-  local algorithm, window, pace = usage[ALGORITHM], usage[WINDOW], usage[PACE]
-  if algorithm == BUCKET then
-    local since = { BUCKET, 3, window, pace, granted_at, lacked, 0 }
-    expire(since)
-    if since[6] >= permits then
-      refill(usage, permits, 0)
+-- All of a sliding window's segments, and where the first that is no earlier than `at` begins.
+local function find_segment(tally, at)
+  local segments = tally.earlier .. pack(SEGMENT, tally.at, tally.part)
+  local low, high = 0, #segments / SEGMENT_BYTES
+  while low < high do
+    local middle = floor((low + high) / 2)
+    if take('<d', segments, middle * SEGMENT_BYTES + 1) < at then
+      low = middle + 1
     else
-      refill(usage, since[6], since[7])
+      high = middle
     end
+  end
+  return segments, low * SEGMENT_BYTES + 1
+end
+
+-- Puts `new` in place of the segments from `first` up to `after`.
+local function splice(tally, segments, first, after, new)
+  segments = sub(segments, 1, first - 1) .. new .. sub(segments, after)
+  tally.earlier, tally.part = sub(segments, 1, -SEGMENT_BYTES - 1), 0
+  if #segments > 0 then
+    tally.at, tally.part = take(SEGMENT, segments, #segments - SEGMENT_BYTES + 1)
+  end
+end
+
+-- Takes permits as of `at`, which is no later than now and less than a window ago.
+local function spend(tally, permits, at)
+  local rule = tally.rule
+  if rule.algorithm == BUCKET then
+    tally.forgiven = 0
+  elseif tally.count == 0 then
+    tally.at, tally.part = at, rule.algorithm == SLIDING and permits or 0
+  elseif rule.algorithm == SLIDING then
+    local start = at - at % rule.pace
+    if tally.at < start then
+      tally.earlier, tally.at, tally.part = tally.earlier .. pack(SEGMENT, tally.at, tally.part), at, permits
+    elseif at == now or tally.at <= at then
+      tally.at, tally.part = max(tally.at, at), tally.part + permits
+    else
+      local segments, first = find_segment(tally, at)
+      local next_at, count, after = take(SEGMENT, segments, first)
+      if next_at >= start + rule.pace then
+        next_at, count, after = at, 0, first
+      end
+      splice(tally, segments, first, after, pack(SEGMENT, next_at, count + permits))
+    end
+  end
+  tally.count = tally.count + permits
+end
+
+local function charge(tally, permits, at)
+  local rule = tally.rule
+  if permits == 0 then
+    return
+  elseif rule.algorithm == BUCKET then
+    spend(tally, permits, now)
+    local most = mul_div(LONGEST_REFILL, rule.pace, rule.window)
+    if tally.count >= most then
+      tally.count, tally.part = most, 0
+    end
+  elseif now < at + rule.window then
+    spend(tally, permits, min(at, now))
+  end
+end
+
+local function refund(tally, permits, receipt)
+  local rule, granted = tally.rule, receipt.at
+  local is_carried = receipt.algorithm ~= rule.algorithm and now < granted + rule.window
+  if rule.algorithm == BUCKET then
+    local since = { rule = rule, at = granted, count = receipt.used, part = 0 }
+    expire(since)
+    if since.count >= permits then
+      refill(tally, permits, 0)
+    else
+      refill(tally, since.count, since.part)
+    end
+  elseif rule.algorithm == FIXED then
+    if is_carried or granted >= tally.at then
+      tally.count = max(tally.count - permits, 0)
+    end
+  elseif tally.count > 0 then
+    local segments, first = find_segment(tally, granted)
+    local at = first < #segments and take('<d', segments, first)
+    if not at or min(at - at % rule.pace, at - at % receipt.pace) > granted then
+      if first > 1 then
+        first = first - SEGMENT_BYTES
+      elseif not is_carried then
+        return
+      end
+    end
+    local at, count, after = take(SEGMENT, segments, first)
+    tally.count = tally.count - min(permits, count)
+    splice(tally, segments, first, after, count > permits and pack(SEGMENT, at, count - permits) or '')
+  end
+end
+
+local function settle(tally, permits, receipt)
+  if receipt.settled < permits then
+    refund(tally, permits - receipt.settled, receipt)
+  else
+    charge(tally, receipt.settled - permits, now)
+  end
+end
+
+local function adapt(tally, new)
+  local old, permits, at = tally.rule, used(tally), tally.at
+  tally.rule = new
+  if old.algorithm == BUCKET and new.algorithm == BUCKET then
+    local part, rest = mul_div(tally.part, new.window, old.window)
+    part = rest > 0 and part + 1 or part
+    set_usage(tally, at, tally.count + tally.forgiven + floor(part / new.window), part % new.window, 0, '')
+  elseif old.algorithm ~= new.algorithm then
+    if old.algorithm == BUCKET then
+      permits, at = permits + tally.forgiven, now
+    elseif #tally.earlier > 0 then
+      at = take('<d', tally.earlier)
+    end
+    set_usage(tally, now, 0, 0, 0, '')
+    charge(tally, permits, at)
+  end
+  if new.algorithm == BUCKET and used(tally) > new.capacity then
+    set_usage(tally, tally.at, new.capacity, 0, used(tally) - new.capacity, '')
+  end
+  expire(tally)
+end
+
+-------------------------------------------------------------------------------------------- Records
+
+-- A record is a list of tallies. The first `in_use` are those of the lineup that asked last.
+local function find(record, id)
+  for index = 1, #record do
+    if record[index].rule.id == id then
+      return record[index], index
+    end
+  end
+end
+
+local function is_remembered(tally)
+  return now < tally.handed_at + max(tally.rule.period, HOUR)
+end
+
+local function is_worth_keeping(tally)
+  return used(tally) > 0 or is_remembered(tally)
+end
+
+local function hand_over(giver, taker)
+  if giver.heir == taker.rule.id and is_remembered(giver) then
     return
   end
-  local carried = granted_by ~= algorithm and now < granted_at + window
-  for index = DATA, DATA - 2 + usage[LENGTH], 2 do
-    local at = usage[index]
-    if algorithm == FIXED and (carried or granted_at >= at) then
-      usage[6] = max(usage[6] - permits, 0)
-    elseif algorithm == SLIDING and at >= granted_at
-        and (carried or min(at - at % pace, at - at % granted_pace) <= granted_at) then
-      usage[index + 1] = usage[index + 1] - permits
-      if usage[index + 1] <= 0 then
-        drop_segments(usage, index, 2)
+  giver.heir, giver.handed_at = taker.rule.id, now
+  if used(giver) > 0 then
+    local copy = fresh(giver.rule)
+    set_usage(copy, giver.at, giver.count, giver.part, giver.forgiven, giver.earlier)
+    adapt(copy, taker.rule)
+    if used(copy) > used(taker) then
+      set_usage(taker, copy.at, copy.count, copy.part, copy.forgiven, copy.earlier)
+    end
+  end
+end
+
+local function realign(record, lineup)
+  local former, going, coming = { unpack(record) }, { unpack(record, 1, record.in_use) }, {}
+  for index = #record, 1, -1 do
+    record[index] = nil
+  end
+  for index, rule in ipairs(lineup) do
+    local tally, place = find(former, rule.id)
+    local _, was_in_use = find(going, rule.id)
+    tally = tally and table.remove(former, place) or fresh(rule)
+    if tally.rule ~= rule then
+      adapt(tally, rule)
+    end
+    if was_in_use then
+      table.remove(going, was_in_use)
+    else
+      coming[#coming + 1] = tally
+    end
+    record[index] = tally
+  end
+  while #going > 0 and #coming > 0 do
+    local least, old, new = math.huge, 1, 1
+    for one = 1, #going do
+      for two = 1, #coming do
+        local gap = distance(going[one].rule, coming[two].rule)
+        if gap < least then
+          least, old, new = gap, one, two
+        end
       end
-      return
+    end
+    hand_over(table.remove(going, old), table.remove(coming, new))
+  end
+  for _, tally in ipairs(former) do
+    record[#record + 1] = is_worth_keeping(tally) and tally or nil
+  end
+  record.in_use, record.is_changed = #lineup, true
+end
+
+local function align(record, lineup)
+  local is_aligned = record.in_use == #lineup
+  for index = 1, #lineup do
+    is_aligned = is_aligned and record[index].rule == lineup[index]
+  end
+  if is_aligned then
+    return
+  elseif #record > 0 then
+    return realign(record, lineup)
+  end
+  for index = 1, #lineup do
+    record[index] = fresh(lineup[index])
+  end
+  record.in_use = #lineup
+end
+
+local function settle_in(record, rule, permits, receipt)
+  local function find_kept(id)
+    local tally, index = find(record, id)
+    return tally and (index <= record.in_use or is_worth_keeping(tally)) and tally, index
+  end
+  local own, index = find_kept(rule.id)
+  if own then
+    local is_more, heir = receipt.settled > permits, is_remembered(own) and find_kept(own.heir)
+    local was_handed_over = own.handed_at >= receipt.at and own.handed_at < receipt.at + own.rule.period
+    settle(own, permits, receipt)
+    if heir and (is_more and index > record.in_use or not is_more and was_handed_over) then
+      settle(heir, permits, receipt)
     end
   end
 end
 
-local function bound_debt(usage)
-  if usage[ALGORITHM] == BUCKET then
-    local most = mul_div(LONGEST_REFILL, usage[PACE], usage[WINDOW])
-    if usage[6] >= most then
-      usage[6], usage[7] = most, 0
-    end
+local function reset(record, tally)
+  set_usage(tally, now, 0, 0, 0, '')
+  for index = #record, record.in_use + 1, -1 do
+    record[index] = nil
   end
 end
 
-local function adapt(usage, algorithm, window, pace)
-  if usage[ALGORITHM] ~= algorithm then
-    local permits = used(usage)
-    usage = fresh(algorithm, window, pace)
-    if permits > 0 then
-      spend(usage, permits)
-    end
-  elseif algorithm == BUCKET then
-    local fraction, rest = mul_div(usage[7], window, usage[WINDOW])
-    usage[7] = rest > 0 and fraction + 1 or fraction
-    if usage[7] == window then
-      usage[6], usage[7] = usage[6] + 1, 0
-    end
+local function decode(value)
+  local in_use, kept_until, position = take('<Bd', value)
+  local record = { in_use = in_use, kept_until = kept_until, value = value }
+  while position <= #value do
+    local bytes, at, count, part, forgiven, heir, handed_at, length, first = take(TALLY, value, position)
+    position = first + length
+    assert(position <= #value + 1 and length % SEGMENT_BYTES == 0)
+    local tally = { rule = rule_of(bytes), at = at, count = count, part = part, forgiven = forgiven,
+                    heir = heir, handed_at = handed_at, earlier = sub(value, first, position - 1) }
+    expire(tally)
+    record[#record + 1] = tally
   end
-  usage[WINDOW], usage[PACE] = window, pace
-  bound_debt(usage)
-  expire(usage)
-  return usage
+  assert(in_use >= 1 and in_use <= #record)
+  return record
 end
 
--- Milliseconds, rounded up, until the key is back at its full allowance.
-local function time_to_live(usage)
-  local idle_at
-  if usage[ALGORITHM] == BUCKET then
-    idle_at = usage[5] + (usage[6] * usage[WINDOW] + usage[7]) / usage[PACE]
+-- The value, and when nothing in it matters any more.
+local function encode(record)
+  local value, last = pack('<Bd', record.in_use, record.kept_until), record.kept_until
+  for index = 1, #record do
+    local it = record[index]
+    if index <= record.in_use or is_worth_keeping(it) then
+      local head = pack(TALLY, it.rule.bytes, it.at, it.count, it.part, it.forgiven, it.heir, it.handed_at, #it.earlier)
+      value = value .. head .. it.earlier
+      last = used(it) > 0 and max(last, idle_at(it)) or last
+    end
+  end
+  return value, last
+end
+
+-- Format v1 had a key for each limit, named by its rank, and kept a bucket's window in lowest terms.
+local function import(record, rank, value, lineup)
+  local algorithm, length, window, pace, position = take('<BHdd', value)
+  assert(algorithm < CONCURRENCY and #value == position - 1 + length * 8)
+  local same
+  for index, rule in ipairs(lineup) do
+    local fits = rule.period == window or algorithm == BUCKET and rule.period % window == 0
+    if fits and not find(record, rule.id) and (not same or lineup.ranks[index] == rank) then
+      same = rule
+    end
+  end
+  local id = same and same.id or window * 256 + 128 + 2 * rank
+  local tally = fresh(rule_of(pack(RULE, algorithm, id, 2 ^ 30, window, pace)))
+  if algorithm == SLIDING then
+    for first = position, #value, SEGMENT_BYTES do
+      tally.count = tally.count + take('<d', value, first + 8)
+    end
+    splice(tally, '', 1, 1, sub(value, position))
   else
-    idle_at = usage[DATA - 2 + usage[LENGTH]] + usage[WINDOW]
+    tally.at, tally.count, position = take('<dd', value, position)
+    tally.part = algorithm == BUCKET and take('<d', value, position) or 0
   end
-  local ttl = (idle_at - now) / 1000 + 2
-  ttl = ttl - ttl % 1
-  -- The server is slow to format a number itself. '%d' is safe only within 32 bits.
-  return ttl < 2 ^ 31 and format('%d', ttl) or ttl
+  expire(tally)
+  -- The record outlives the old key, or that would be counted again.
+  record.kept_until = max(record.kept_until, idle_at(tally) + 10000)
+  record[#record + 1], record.in_use = tally, #record + 1
+end
+
+----------------------------------------------------------------------------------------------- Keys
+
+local input = ARGV[1]
+local key_count, has_receipt, is_resent, lifetime, position = take('<HBBd', input)
+local stored = call('MGET', unpack(KEYS, 1, key_count + has_receipt))
+local earlier_outcomes = stored[key_count + 1]
+-- By a key's index: its record or its number of leases, or `false` if it holds something else.
+local found = {}
+
+local function load(index, lineup, first_old, old_keys)
+  local record = found[index]
+  if record ~= nil then
+    return record
+  elseif stored[index] then
+    local is_ours, decoded = pcall(decode, stored[index])
+    record = is_ours and decoded
+  else
+    -- `MGET` takes a key of another type for a missing one.
+    record = call('PTTL', KEYS[index]) == -2 and { in_use = 0, kept_until = 0 }
+    if record and old_keys > 0 then
+      for rank, value in ipairs(call('MGET', unpack(KEYS, first_old, first_old + old_keys - 1))) do
+        if value then
+          pcall(import, record, rank - 1, value, lineup)
+        end
+      end
+    end
+  end
+  found[index] = record
+  return record
+end
+
+local function count_leases(index)
+  if found[index] == nil then
+    local count = redis.pcall('ZCOUNT', KEYS[index], now + 1, '+inf')
+    found[index] = type(count) == 'number' and count
+  end
+  return found[index]
 end
 
 -- The lease is added before any is removed, or a server that is out of memory would not object.
-local function hold(key, lease, lifetime)
+local function hold(key, lease)
   call('ZADD', key, now + lifetime, lease)
   if call('PTTL', key) < lifetime / 1000 then
     call('PEXPIRE', key, floor(lifetime / 1000) + 2)
@@ -212,97 +463,109 @@ local function hold(key, lease, lifetime)
   call('ZREMRANGEBYSCORE', key, '-inf', now)
 end
 
-local stored = call('MGET', unpack(KEYS))
--- By key: its usage so far in this batch, and the last encoding of it if it must be written.
-local usages, changed = {}, {}
+----------------------------------------------------------------------------------------------- Jobs
 
-local function load(index, algorithm, window, pace, keeps_rule)
-  local key = KEYS[index]
-  if algorithm == CONCURRENCY then
-    return { algorithm, 1, window, pace, call('ZCOUNT', key, now + 1, '+inf') }
+local lineups = {}
+
+local function lineup_of(bytes)
+  local lineup = lineups[bytes]
+  if not lineup then
+    lineup = { ranks = {} }
+    for first = 1, #bytes, 34 do
+      lineup[#lineup + 1] = rule_of(sub(bytes, first + 1, first + 33))
+      lineup.ranks[#lineup] = string.byte(bytes, first)
+    end
+    lineups[bytes] = lineup
   end
-  local usage, value = usages[key], stored[index]
-  if not usage and value then
-    usage = { take(formats[(#value - HEADER_BYTES) / 8], value) }
-    expire(usage)
-  elseif not usage then
-    usage = fresh(algorithm, window, pace)
-  end
-  if not keeps_rule and (usage[ALGORITHM] ~= algorithm or usage[WINDOW] ~= window or usage[PACE] ~= pace) then
-    usage = adapt(usage, algorithm, window, pace)
-    changed[key] = encode(usage)
-  end
-  usages[key] = usage
-  return usage
+  return lineup
 end
 
-local input, position, first = ARGV[1], 1, 0
-local reply, replies = { pack('<d', now) }, 1
--- Of the operation in hand, by entry.
-local loaded, costs, leases = {}, {}, {}
+local outcomes, is_written = { pack('<d', now) }, is_resent == 1
+-- Of the job in hand, by entry.
+local records, tallies, limits, costs, counts, lease_keys, leases = {}, {}, {}, {}, {}, {}, {}
 
-while first < #KEYS do
-  local operation, entries
-  operation, entries, position = take('<BH', input, position)
-  local spent = operation == SPEND
-  for entry = 1, entries do
-    local algorithm, capacity, window, pace, permits
-    algorithm, capacity, window, pace, permits, position = take('<Bdddd', input, position)
-    local usage = load(first + entry, algorithm, window, pace, operation == SETTLE)
-    loaded[entry], costs[entry] = usage, permits
-    spent = spent and used(usage) + permits <= capacity
-    if algorithm == CONCURRENCY then
-      leases[entry], position = take('c16', input, position)
-    elseif operation == SETTLE then
-      local granted_at, lacked, granted_pace, granted_by, settled
-      granted_at, lacked, granted_pace, granted_by, settled, position = take('<ddddd', input, position)
-      if settled < permits then
-        refund(usage, permits - settled, granted_at, lacked, granted_pace, granted_by)
-      elseif settled > permits then
-        spend(usage, settled - permits)
-        bound_debt(usage)
-      end
-    end
+while position <= #input do
+  local action, entries, date, receipt
+  action, entries, position = take('<BB', input, position)
+  if action == CHARGE then
+    date, position = take('<d', input, position)
+  elseif action == SETTLE then
+    receipt = {}
+    receipt.at, receipt.used, receipt.pace, receipt.algorithm, receipt.settled, position = take('<ddddd', input, position)
   end
-  replies = replies + 1
-  reply[replies] = spent and '\1' or '\0'
+  action = earlier_outcomes and READ or action
+
+  local is_sound, fits = true, true
   for entry = 1, entries do
-    local key, usage = KEYS[first + entry], loaded[entry]
-    local is_timed = usage[ALGORITHM] ~= CONCURRENCY
-    if is_timed then
-      if spent then
-        spend(usage, costs[entry])
-      elseif operation == RESET then
-        usage = fresh(usage[ALGORITHM], usage[WINDOW], usage[PACE])
-        usages[key] = usage
-      end
-    elseif spent or operation == RENEW then
-      hold(key, leases[entry], usage[WINDOW])
-      usage[5] = usage[5] + 1
-    elseif operation == RELEASE then
-      call('ZREM', key, leases[entry])
-    elseif operation == PROBE then
-      -- Reads succeed on a replica, and on a server that is out of memory. Only a write tells.
-      call('SET', key, '', 'PX', 1000)
-      call('DEL', key)
+    local key, lease_key, first_old, old_keys, index, permits, lease, bytes
+    key, lease_key, first_old, old_keys, index, permits, lease, bytes, position = take('<HHHBBdc16Hc0', input, position)
+    local lineup = lineup_of(bytes)
+    local record, count = key > 0 and load(key, lineup, first_old, old_keys), lease_key > 0 and count_leases(lease_key)
+    is_sound = is_sound and (key == 0 or record) and (lease_key == 0 or count)
+    if record and (action ~= SETTLE and not earlier_outcomes or #record == 0) then
+      align(record, lineup)
     end
-    replies = replies + 1
-    reply[replies] = encode(usage)
-    if is_timed and (spent or operation == SETTLE or operation == RESET) then
-      changed[key] = reply[replies]
+    if record then
+      tallies[entry] = record[index]
+      count = record[index] and used(record[index])
     end
+    fits = fits and count and count + permits <= lineup[index].capacity
+    records[entry], limits[entry], costs[entry], counts[entry] = record, lineup[index], permits, count or 0
+    lease_keys[entry], leases[entry] = lease_key, lease
   end
-  first = first + entries
+
+  local is_spent = is_sound and fits and action == SPEND
+  outcomes[#outcomes + 1] = is_spent and '\1' or is_sound and '\0' or '\2'
+  for entry = 1, entries do
+    local record, lease_key, permits = records[entry], lease_keys[entry], costs[entry]
+    if is_spent or is_sound and action > SPEND then
+      is_written = true
+      if record then
+        record.is_changed = true
+        if is_spent then
+          spend(tallies[entry], permits, now)
+        elseif action == CHARGE then
+          charge(tallies[entry], permits, date)
+        elseif action == SETTLE then
+          settle_in(record, limits[entry], permits, receipt)
+        elseif action == RESET then
+          reset(record, tallies[entry])
+        end
+      end
+      if lease_key > 0 and action == RELEASE then
+        call('ZREM', KEYS[lease_key], leases[entry])
+      elseif lease_key > 0 and (is_spent or action == HOLD) then
+        hold(KEYS[lease_key], leases[entry])
+      end
+      found[lease_key] = nil
+    end
+    outcomes[#outcomes + 1] = pack('<d', is_spent and counts[entry] + permits or counts[entry])
+  end
 end
 
--- One command sets both the value and its expiry, so no failure leaves a key that lives for ever.
-for key, value in pairs(changed) do
-  local usage = usages[key]
-  if used(usage) > 0 then
-    call('SET', key, value, 'PX', time_to_live(usage))
+local reply = { earlier_outcomes or table.concat(outcomes), outcomes[1], 0 }
+for index = 1, key_count do
+  local record = found[index]
+  if type(record) ~= 'table' then
+    reply[index + 3] = record ~= false and count_leases(index)
+  elseif record.is_changed then
+    local value, last = encode(record)
+    -- One command sets both the value and its expiry, so no failure leaves a key that lives for ever.
+    if last > now then
+      local ttl = floor((last - now) / 1000) + 2
+      -- The server is slow to format a number itself. '%d' is safe only within 32 bits.
+      call('SET', KEYS[index], value, 'PX', ttl < 2 ^ 31 and string.format('%d', ttl) or ttl)
+    elseif record.value then
+      call('DEL', KEYS[index])
+    end
+    reply[index + 3] = value
   else
-    call('DEL', key)
+    reply[index + 3] = record.value or ''
   end
 end
 
-return table.concat(reply)
+if is_written and has_receipt == 1 and not earlier_outcomes then
+  call('SET', KEYS[key_count + 1], reply[1], 'PX', '3600000')
+  reply[3] = 1
+end
+return reply

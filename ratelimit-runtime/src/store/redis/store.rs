@@ -1,27 +1,40 @@
 use std::{
+    error::Error,
     fmt,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicUsize},
-    },
+    future::ready,
+    sync::{Arc, LazyLock, mpsc::sync_channel},
+    thread,
     time::Duration,
 };
 
-use ahash::{HashMap, RandomState};
-use redis::ConnectionInfo;
-use tokio::{runtime::Handle, sync::mpsc};
+use ahash::RandomState;
+use futures_util::{FutureExt, TryFutureExt};
+use redis::{Client, cluster::ClusterClientBuilder};
+use tokio::runtime::{Builder, Handle};
+use tracing::{Dispatch, instrument::WithSubscriber, subscriber::NoSubscriber};
 
 use super::{
-    backend::RedisBackend,
-    connection::{Connection, Deployment, parse_url},
+    connection::{Connection, connect},
     error::{Failure, RedisError},
-    wire::LeaseTerms,
+    keys::KeyNames,
+    servers::{RedisServers, Source, parse_url},
+    supervisor::Supervisor,
     worker::Worker,
 };
-use crate::{
-    algorithm::micros,
-    store::remote::{OnOutage, Remote},
-};
+use crate::store::remote::{Link, OnOutage, Remote};
+
+/// How long `build` waits to hear whether the store can work under its prefix.
+const STARTUP_CHECK: Duration = Duration::from_millis(500);
+
+/// Stores have a thread of their own, so they work whatever becomes of the runtime that made them.
+static RUNTIME: LazyLock<std::io::Result<Handle>> = LazyLock::new(|| {
+    let runtime = Builder::new_current_thread().enable_all().build()?;
+    let handle = runtime.handle().clone();
+    thread::Builder::new()
+        .name("ratelimit-redis".into())
+        .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+    Ok(handle)
+});
 
 /// Redis or Valkey, as the place where replicas share their limits. Feature `redis`.
 ///
@@ -30,7 +43,7 @@ use crate::{
 #[derive(Clone)]
 #[must_use]
 pub struct RedisStore {
-    deployment: Deployment,
+    source: Source,
     connection: Result<Connection, Arc<Failure>>,
     runtime: Handle,
     prefix: String,
@@ -44,9 +57,10 @@ impl RedisStore {
     /// `rediss://…` for TLS (feature `redis-tls`).
     ///
     /// # Errors
-    /// If the URL is malformed, or the server refuses the password or is part of a cluster.
+    /// If the URL is malformed, or the server refuses the password, has a wrong certificate or is part of a cluster.
     pub async fn connect(url: impl AsRef<str>) -> Result<Self, RedisError> {
-        Self::new(Deployment::Single(parse_url(url.as_ref())?)).await
+        let server = parse_url(url)?;
+        Self::connect_with(move || ready(Ok::<_, RedisError>(server.clone()))).await
     }
 
     /// Connects to a cluster, through the URLs of any of its nodes.
@@ -54,7 +68,8 @@ impl RedisStore {
     /// # Errors
     /// If a URL is malformed, or the nodes refuse the password or are no cluster.
     pub async fn connect_cluster(urls: impl IntoIterator<Item: AsRef<str>>) -> Result<Self, RedisError> {
-        Self::new(Deployment::Cluster(parse_urls(urls)?)).await
+        let nodes: Vec<_> = parse_urls(urls)?.iter().map(|node| node.get_connection_info().clone()).collect();
+        Self::connect_with(move || ready(Ok::<_, RedisError>(ClusterClientBuilder::new(nodes.clone())))).await
     }
 
     /// Connects to whichever server the sentinels say is the primary.
@@ -67,19 +82,49 @@ impl RedisStore {
         sentinels: impl IntoIterator<Item: AsRef<str>>,
         primary: impl AsRef<str>,
     ) -> Result<Self, RedisError> {
-        let (sentinels, primary) = (parse_urls(sentinels)?, parse_url(primary.as_ref())?);
-        Self::new(Deployment::Sentinel { sentinels, primary }).await
+        let (sentinels, primary) = (parse_urls(sentinels)?, parse_url(primary)?);
+        let servers = move || RedisServers::sentinel(sentinels.clone(), primary.clone());
+        Self::connect_with(move || ready(Ok::<_, RedisError>(servers()))).await
     }
 
-    async fn new(deployment: Deployment) -> Result<Self, RedisError> {
-        let connection = deployment.connect().await;
+    /// Connects with the [`redis`] crate's own settings: client certificates, a cluster's names, a token.
+    ///
+    /// `servers` is called before each attempt to connect, on the store's own thread, so it can
+    /// fetch credentials that rotate. It has three seconds.
+    ///
+    /// ```no_run
+    /// # use ratelimit_runtime::{RedisStore, redis::Client};
+    /// # async fn fetch_token() -> std::io::Result<String> { Ok(String::new()) }
+    /// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+    /// let store = RedisStore::connect_with(|| async {
+    ///     let url = format!("redis://app:{}@cache:6379", fetch_token().await?);
+    ///     Client::open(url)
+    /// });
+    /// # store.await?; Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    /// If the first call of `servers` fails, and as for the other ways to connect.
+    pub async fn connect_with<F, S, E>(
+        servers: impl Fn() -> F + Send + Sync + 'static,
+    ) -> Result<Self, RedisError>
+    where
+        F: Future<Output = Result<S, E>> + Send + 'static,
+        S: Into<RedisServers> + 'static,
+        E: Into<Box<dyn Error + Send + Sync>> + 'static,
+    {
+        let source: Source = Arc::new(move || servers().ok_into().err_into().boxed());
+        let no_thread =
+            |cause: &dyn fmt::Display| RedisError::Refused(format!("the store's thread failed: {cause}"));
+        let runtime = RUNTIME.as_ref().map_err(|cause| no_thread(cause))?.clone();
+        let connection = runtime.spawn(connect(source.clone())).await.map_err(|cause| no_thread(&cause))?;
         if let Some(mistake) = connection.as_ref().err().and_then(Failure::mistake) {
             return Err(mistake);
         }
         Ok(Self {
-            deployment,
+            source,
             connection: connection.map_err(Arc::new),
-            runtime: Handle::current(),
+            runtime,
             prefix: "ratelimit".into(),
             deadline: Duration::from_millis(100),
             lease: Duration::from_secs(10),
@@ -94,8 +139,8 @@ impl RedisStore {
         self
     }
 
-    /// How long a call may take before Redis counts as down, from 1 ms to 1 minute. The default
-    /// is 100 ms.
+    /// How long a request waits for Redis, from 1 ms to 1 minute. The default is 100 ms. Five times
+    /// that with no answer is an outage.
     pub fn deadline(mut self, deadline: Duration) -> Self {
         self.deadline = deadline;
         self
@@ -108,7 +153,7 @@ impl RedisStore {
         self
     }
 
-    /// What to do with requests while Redis is down. The default is to limit them locally.
+    /// What to do with a request that Redis does not answer in time. The default is to limit them locally.
     pub fn on_outage(mut self, on_outage: OnOutage) -> Self {
         self.on_outage = on_outage;
         self
@@ -117,39 +162,31 @@ impl RedisStore {
     /// Starts the worker, which tells `on_change` whether Redis is available, now and later.
     pub(crate) fn start(
         self,
-        on_change: impl Fn(bool) + Send + 'static,
-    ) -> Result<Remote, Vec<&'static str>> {
+        on_change: impl Fn(bool) + Send + Sync + 'static,
+    ) -> Result<Remote, Vec<String>> {
         let faults = self.faults();
         if !faults.is_empty() {
             return Err(faults);
         }
-        on_change(self.connection.is_ok());
-        let (sender, inbox) = mpsc::unbounded_channel();
-        let backend = RedisBackend {
-            worker: sender,
-            available: Arc::new(AtomicBool::new(self.connection.is_ok())),
-            backstop: self.deadline + Duration::from_secs(2),
-            prefix: self.prefix.clone(),
-            is_cluster: self.deployment.is_cluster(),
-            leases_issued: AtomicUsize::new(0),
+        let ((link, inbox), (builder, mistakes)) = (Link::new(self.connection.is_ok()), sync_channel(1));
+        let names = KeyNames { prefix: self.prefix, holder: RandomState::new().hash_one(0) };
+        let supervisor = Supervisor::new(
+            (link.clone(), self.source, names.clone()),
+            self.connection,
+            Box::new(on_change),
+            builder,
+        );
+        let worker = Worker::new(link.clone(), supervisor, names, self.lease).run(inbox, self.deadline);
+        match tracing::dispatcher::get_default(Dispatch::clone) {
+            // A global one may yet be set.
+            logs if logs.is::<NoSubscriber>() => self.runtime.spawn(worker),
+            logs => self.runtime.spawn(worker.with_subscriber(logs)),
         };
-        let worker = Worker {
-            inbox,
-            address: backend.worker.downgrade(),
-            available: backend.available.clone(),
-            on_change: Box::new(on_change),
-            deployment: self.deployment,
-            prefix: self.prefix,
-            deadline: self.deadline,
-            lease_terms: LeaseTerms { holder: RandomState::new().hash_one(0), lifetime: micros(self.lease) },
-            leases: HashMap::default(),
-            suspect: "0".into(),
-        };
-        self.runtime.spawn(worker.run(self.connection));
-        Ok(Remote::new(backend, self.on_outage))
+        let remote = Remote::new(link, self.on_outage);
+        mistakes.recv_timeout(STARTUP_CHECK).map_or(Ok(remote), |mistake| Err(vec![mistake.to_string()]))
     }
 
-    fn faults(&self) -> Vec<&'static str> {
+    fn faults(&self) -> Vec<String> {
         let is_plain = |byte: u8| byte.is_ascii_graphic() && !b"{}".contains(&byte);
         let checks = [
             (
@@ -165,12 +202,12 @@ impl RedisStore {
                 "`lease` must be from 100 ms to 1 hour",
             ),
         ];
-        checks.into_iter().filter_map(|(holds, fault)| (!holds).then_some(fault)).collect()
+        checks.into_iter().filter_map(|(holds, fault)| (!holds).then(|| fault.into())).collect()
     }
 }
 
-fn parse_urls(urls: impl IntoIterator<Item: AsRef<str>>) -> Result<Vec<ConnectionInfo>, RedisError> {
-    urls.into_iter().map(|url| parse_url(url.as_ref())).collect()
+fn parse_urls(urls: impl IntoIterator<Item: AsRef<str>>) -> Result<Vec<Client>, RedisError> {
+    urls.into_iter().map(parse_url).collect()
 }
 
 impl fmt::Debug for RedisStore {

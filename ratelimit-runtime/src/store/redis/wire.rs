@@ -1,86 +1,209 @@
-//! The bytes that go to the script and come back. Numbers are little-endian doubles.
+//! What goes to the script and comes back. Numbers are little-endian doubles, unless a type is given.
 //!
 //! | Part | Fields |
 //! |---|---|
-//! | Job | action (`u8`), entries (`u16`), then each entry |
-//! | Entry | algorithm (`u8`), capacity, window, pace, permits; then a lease (16 bytes) or, to settle, a receipt and the permits used |
-//! | Reply | the time; then for each job whether it spent (`u8`), and a usage for each entry |
-//! | Usage | algorithm (`u8`), length (`u16`), window, pace, and `length` numbers. Keys hold just this |
+//! | Keys | records and sets of leases; the call's receipt; the `v1` counters of records that may be new |
+//! | Input | how many of the first sort (`u16`), whether there is a receipt and whether the call is resent (`u8` each), a lease's lifetime; then each job |
+//! | Job | action (`u8`), entries (`u8`); a date to charge, or a receipt and the permits used to settle; then each entry |
+//! | Entry | its record, its leases and its first `v1` counter (`u16` each, from 1, or 0), how many of those and its place in the lineup (`u8` each), permits, a lease (16 bytes), and the lineup: its length (`u16`), and a rank (`u8`) and a rule for each limit |
+//! | Reply | outcomes; the time; whether a receipt was written; for each key of the first sort a record, a number of leases, or nil if it holds something else |
+//! | Outcomes | the time; then for each job 0, 1 if it spent or 2 if a key held something else (`u8`), and for each entry the permits in use |
+//!
+//! The manual has the formats of a rule and a record.
 
-use super::job::{Action, Job};
+use std::sync::Arc;
+
+use ahash::HashMap;
+use redis::{Cmd, Value};
+
+use super::keys::KeyNames;
 use crate::{
     algorithm::{
-        Algorithm, Concurrency, FixedWindow, Micros, Rule, SlidingWindow, Stamp, TokenBucket, Usage,
+        Algorithm, CounterId, FixedWindow, Handover, Micros, Rule, SlidingWindow, Stamp, TokenBucket, Usage,
     },
-    store::remote::{Operation, Reply, Report},
+    store::remote::{Action, Entry, Job, Outcome, Reading, Record, Tally, View},
 };
 
 pub(super) const SCRIPT: &str = include_str!("script.lua");
 
-/// What every lease of one store has in common.
+/// How a call is sent.
 #[derive(Clone, Copy)]
-pub(super) struct LeaseTerms {
-    /// Random, so that no two stores' leases are alike.
-    pub holder: u64,
-    pub lifetime: Micros,
+pub(super) struct Envelope<'a> {
+    pub names: &'a KeyNames,
+    pub lease_lifetime: Micros,
+    /// Without one the call has as few keys as can be, and must not be sent again.
+    pub receipt: Option<&'a str>,
+    pub is_resent: bool,
 }
 
-pub(super) fn encode(jobs: &[Job], leases: LeaseTerms) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(jobs.len() * 64);
-    for job in jobs {
-        bytes.push(match job.action {
-            Action::Asked(Operation::Read) => 0,
-            Action::Asked(Operation::Spend) => 1,
-            Action::Asked(Operation::Settle(..)) => 2,
-            Action::Asked(Operation::Reset) => 3,
-            Action::Release => 4,
-            Action::Renew => 5,
-            Action::Probe => 6,
-        });
-        bytes.extend(u16::try_from(job.entries.len()).unwrap_or(u16::MAX).to_le_bytes());
-        for entry in &job.entries {
-            let Rule { algorithm, capacity, window, pace } = entry.rule;
-            let window = if entry.rule.is_timed() { window } else { leases.lifetime };
-            bytes.push(code(algorithm));
-            put(&mut bytes, [capacity, window, pace, entry.permits]);
-            if algorithm == Algorithm::Concurrency {
-                bytes.extend([leases.holder, entry.lease as u64].map(u64::to_le_bytes).as_flattened());
-            } else if let Action::Asked(Operation::Settle(receipt, used)) = job.action {
-                put(
-                    &mut bytes,
-                    [receipt.at, receipt.used, receipt.pace, code(receipt.algorithm).into(), used],
-                );
+/// The arguments of one call of the script.
+pub(super) struct Request {
+    keys: Vec<String>,
+    input: Vec<u8>,
+    /// For each of the first keys, whose it is.
+    views: Vec<Arc<View>>,
+}
+
+pub(super) struct Reply {
+    pub now: Micros,
+    /// For each job, unless a key of it holds something else.
+    pub outcomes: Vec<Option<Outcome>>,
+    /// For each key, likewise.
+    pub readings: Vec<Option<Reading>>,
+    pub left_receipt: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Sort {
+    Record,
+    Leases,
+}
+
+/// The keys that an entry has a use for.
+fn sorts(action: Action, Entry { item, .. }: &Entry) -> [Option<Sort>; 2] {
+    let is_about_lease = matches!(action, Action::Hold | Action::Renew | Action::Release);
+    let has_record = item.limit.rule().is_timed() && !is_about_lease;
+    let has_leases = !has_record || item.lease.is_some();
+    [has_record.then_some(Sort::Record), has_leases.then_some(Sort::Leases)]
+}
+
+impl Request {
+    pub fn new(jobs: &[Job], envelope: Envelope<'_>) -> Self {
+        let Envelope { names, receipt, .. } = envelope;
+        let mut request =
+            Self { keys: Vec::new(), input: Vec::with_capacity(jobs.len() * 96), views: Vec::new() };
+        let mut places = HashMap::default();
+        for (job, entry) in jobs.iter().flat_map(|job| job.entries.iter().map(move |entry| (job, entry))) {
+            for sort in sorts(job.action, entry).into_iter().flatten() {
+                places.entry((Arc::as_ptr(&entry.view), sort)).or_insert_with(|| {
+                    let name = &entry.view.name;
+                    request.views.push(entry.view.clone());
+                    request.add_key(if sort == Sort::Record {
+                        names.record(name)
+                    } else {
+                        names.leases(name)
+                    })
+                });
             }
         }
+        request.input.extend(short(request.keys.len()));
+        request.input.extend([u8::from(receipt.is_some()), envelope.is_resent.into()]);
+        request.put([envelope.lease_lifetime]);
+        request.keys.extend(receipt.map(String::from));
+
+        for job in jobs {
+            request.put_action(job);
+            for entry @ Entry { view, item } in &job.entries {
+                let [record, leases] = sorts(job.action, entry)
+                    .map(|sort| sort.map_or(0, |it| places[&(Arc::as_ptr(view), it)]));
+                let lineup = &item.limit.lineup;
+                // One more than there are now, in case the upgrade drops a limit.
+                let may_be_new = record > 0 && receipt.is_some() && view.is_unheard_of();
+                let old_keys = lineup.ranks.last().filter(|_| may_be_new).map_or(0, |last| last + 2);
+                request.input.extend([record, leases, request.keys.len() + 1].map(short).as_flattened());
+                request.keys.extend((0..old_keys).map(|rank| names.ranked(&view.name, rank)));
+                request.input.extend([old_keys, short(item.limit.index + 1)[0]]);
+                request.put([item.permits]);
+                request.input.extend(
+                    [names.holder, item.lease.unwrap_or(0) as u64].map(u64::to_le_bytes).as_flattened(),
+                );
+                request.input.extend(short(lineup.rules.len() * 34));
+                for (rule, rank) in lineup.rules.iter().zip(&lineup.ranks) {
+                    request.input.extend([*rank, code(rule.algorithm)]);
+                    request.put([rule.counter().0, rule.capacity, rule.window, rule.pace]);
+                }
+            }
+        }
+        request
     }
-    bytes
+
+    /// One that does nothing but load the script, on the node that has `key`.
+    pub fn empty(key: String) -> Self {
+        let input = [&short(1)[..], &[0; 10]].concat();
+        Self { keys: vec![key], input, views: Vec::new() }
+    }
+
+    /// Returns its place, as Lua counts.
+    fn add_key(&mut self, key: String) -> usize {
+        self.keys.push(key);
+        self.keys.len()
+    }
+
+    fn put_action(&mut self, job: &Job) {
+        let action = match job.action {
+            // Nobody waits for these any more.
+            Action::Spend | Action::Reset if job.caller.is_none() => 0,
+            Action::Read => 0,
+            Action::Spend => 1,
+            Action::Reset => 2,
+            Action::Charge(_) => 3,
+            Action::Settle(..) => 4,
+            Action::Hold | Action::Renew => 5,
+            Action::Release => 6,
+        };
+        self.input.extend([action, short(job.entries.len())[0]]);
+        match job.action {
+            Action::Charge(at) => self.put([at]),
+            Action::Settle(it, used) => self.put([it.at, it.used, it.pace, code(it.algorithm).into(), used]),
+            _ => {}
+        }
+    }
+
+    #[expect(clippy::cast_precision_loss, reason = "only a cost that can never fit is above 2^53")]
+    fn put<const N: usize>(&mut self, numbers: [u64; N]) {
+        self.input.extend(numbers.map(|number| (number as f64).to_le_bytes()).as_flattened());
+    }
+
+    /// `verb` is `EVAL` or `EVALSHA`.
+    pub fn command(&self, verb: &str, script: &str) -> Cmd {
+        let mut command =
+            Cmd::with_capacity(self.keys.len() + 4, self.keys.len() * 64 + self.input.len() + 64);
+        command.arg(verb).arg(script).arg(self.keys.len()).arg(&self.keys).arg(&self.input[..]);
+        command
+    }
+
+    /// The keys that a reply's readings are of.
+    pub fn keys(&self) -> impl Iterator<Item = (&str, &Arc<View>)> {
+        self.keys.iter().map(String::as_str).zip(&self.views)
+    }
 }
+
+fn short(number: usize) -> [u8; 2] {
+    u16::try_from(number).unwrap_or(u16::MAX).to_le_bytes()
+}
+
+const ALGORITHMS: [Algorithm; 4] =
+    [Algorithm::FixedWindow, Algorithm::SlidingWindow, Algorithm::TokenBucket, Algorithm::Concurrency];
 
 fn code(algorithm: Algorithm) -> u8 {
-    match algorithm {
-        Algorithm::FixedWindow => 0,
-        Algorithm::SlidingWindow => 1,
-        Algorithm::TokenBucket => 2,
-        Algorithm::Concurrency => 3,
-    }
+    (0..).zip(ALGORITHMS).find(|(_, known)| *known == algorithm).map_or(0, |(code, _)| code)
 }
 
-#[expect(clippy::cast_precision_loss, reason = "only a cost that can never fit is above 2^53")]
-fn put<const N: usize>(bytes: &mut Vec<u8>, numbers: [u64; N]) {
-    bytes.extend(numbers.map(|number| (number as f64).to_le_bytes()).as_flattened());
-}
-
-/// One reply for each job, or `None` if the bytes are not the script's.
-pub(super) fn decode(jobs: &[Job], bytes: &[u8]) -> Option<Vec<Reply>> {
-    let mut reader = Reader(bytes);
-    let now = reader.number()?;
-    let mut replies = Vec::with_capacity(jobs.len());
-    for job in jobs {
-        let spent = reader.bytes()? == [1];
-        let reports = job.entries.iter().map(|_| Some(Report { usage: reader.usage()?, lease: None }));
-        replies.push(Reply { spent, now, reports: reports.collect::<Option<_>>()? });
-    }
-    Some(replies)
+/// `None` if the answer is not the script's.
+pub(super) fn decode(jobs: &[Job], answer: &Value) -> Option<Reply> {
+    let [Value::BulkString(outcomes), Value::BulkString(now), Value::Int(left_receipt), values @ ..] =
+        answer.as_sequence()?
+    else {
+        return None;
+    };
+    let mut reader = Reader(outcomes);
+    let at = reader.number()?;
+    let outcome = |job: &Job| {
+        let [status] = reader.bytes()?;
+        let used = job.entries.iter().map(|_| reader.number()).collect::<Option<_>>()?;
+        Some((status < 2).then_some(Outcome { is_spent: status == 1, at, used }))
+    };
+    let reading = |value: &Value| match value {
+        Value::Int(leases) => Some(Reading::Leases((*leases).try_into().ok()?)),
+        Value::BulkString(record) => Reader(record).record().map(Reading::Record),
+        _ => None,
+    };
+    Some(Reply {
+        now: Reader(now).number()?,
+        outcomes: jobs.iter().map(outcome).collect::<Option<_>>()?,
+        readings: values.iter().map(reading).collect(),
+        left_receipt: *left_receipt == 1,
+    })
 }
 
 struct Reader<'a>(&'a [u8]);
@@ -106,28 +229,44 @@ impl Reader<'_> {
         Some(Stamp { at: self.number()?, count: self.number()? })
     }
 
-    fn usage(&mut self) -> Option<Usage> {
-        let [algorithm, low, high] = self.bytes()?;
-        let (window, pace) = (self.number()?, self.number()?);
-        Some(match algorithm {
-            0 => Usage::FixedWindow(FixedWindow(self.stamp()?)),
-            1 => {
-                let mut window = SlidingWindow::default();
-                for _ in 0..u16::from_le_bytes([low, high]) / 2 {
-                    window.open(self.stamp()?);
-                }
-                Usage::SlidingWindow(window)
+    fn record(&mut self) -> Option<Record> {
+        let mut record = Record::default();
+        if let Some([in_use, ..]) = self.bytes::<9>() {
+            record.in_use = in_use.into();
+        }
+        while !self.0.is_empty() {
+            record.tallies.push(self.tally()?);
+        }
+        (record.in_use <= record.tallies.len()).then_some(record)
+    }
+
+    fn rule(&mut self) -> Option<Rule> {
+        let (algorithm, id) =
+            (*ALGORITHMS.get(usize::from(self.bytes::<1>()?[0]))?, CounterId(self.number()?));
+        let mut positive = || self.number().filter(|number| *number > 0);
+        let (capacity, window, pace) = (positive()?, positive()?, positive()?);
+        let scale = (id.period() / window).try_into().ok()?;
+        Some(Rule { algorithm, capacity, window, pace, scale, variant: id.variant() })
+    }
+
+    fn tally(&mut self) -> Option<Tally> {
+        let (rule, all, part, forgiven) = (self.rule()?, self.stamp()?, self.number()?, self.number()?);
+        let handover = Handover { heir: CounterId(self.number()?), at: self.number()? };
+        let mut segments = SlidingWindow::default();
+        for _ in 0..u32::from_le_bytes(self.bytes()?) / 16 {
+            segments.open(self.stamp()?);
+        }
+        let usage = match rule.algorithm {
+            Algorithm::FixedWindow => Usage::FixedWindow(FixedWindow(all)),
+            Algorithm::SlidingWindow => {
+                segments.open(Stamp { count: part, ..all });
+                Usage::SlidingWindow(segments)
             }
-            2 => {
-                let rule = Rule { algorithm: Algorithm::TokenBucket, capacity: 1, window, pace };
-                Usage::TokenBucket(TokenBucket::lacking(
-                    &rule,
-                    self.number()?,
-                    self.number()?,
-                    self.number()?,
-                ))
-            }
-            _ => Usage::Concurrency(Concurrency(self.number()?)),
-        })
+            Algorithm::TokenBucket => Usage::TokenBucket(
+                TokenBucket::lacking(&rule, all.at, all.count, part).with_forgiven(forgiven),
+            ),
+            Algorithm::Concurrency => return None,
+        };
+        Some(Tally { rule, usage, handover: Some(handover).filter(|handover| handover.at > 0) })
     }
 }

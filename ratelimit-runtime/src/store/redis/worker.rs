@@ -1,223 +1,380 @@
-//! The one task that talks to Redis: it batches jobs, renews leases, and works the breaker.
+//! The one task that talks to Redis for a store. It batches jobs, keeps their deadline, and sends
+//! a call again until its outcome is known.
 
 use std::{
-    pin::pin,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    collections::BTreeMap,
+    mem,
+    sync::{Arc, atomic::Ordering::Relaxed, mpsc::SyncSender},
     time::Duration,
 };
 
 use ahash::HashMap;
-use futures_util::{StreamExt, future::maybe_done, poll, stream::FuturesUnordered};
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use redis::{RedisResult, Value};
 use tokio::{
-    sync::mpsc::{UnboundedReceiver, UnboundedSender, WeakUnboundedSender},
-    task::yield_now,
-    time::{Instant, Interval, MissedTickBehavior, interval_at, sleep, sleep_until, timeout},
+    sync::mpsc::UnboundedReceiver,
+    time::{Instant, Interval, MissedTickBehavior, interval_at, sleep_until},
 };
 
 use super::{
-    connection::{Connection, Deployment},
+    call::{Call, batches, slot},
     error::Failure,
-    job::{Action, Job, JobEntry, Mail},
-    wire::LeaseTerms,
+    keys::KeyNames,
+    supervisor::Supervisor,
+    wire::{self, Envelope},
 };
 use crate::{
-    algorithm::Meter,
+    algorithm::micros,
     store::{
-        decision::{Lease, Lender},
-        remote::{Operation, Reply},
+        decision::Partition,
+        remote::{Action, Entry, Job, Link, Mail, View},
     },
     warning,
 };
 
-/// Keeps a call to about a third of a millisecond of the server's time.
-const JOBS_PER_CALL: usize = 128;
 /// More than one, so that this process and the server work at the same time.
 const CALLS_IN_FLIGHT: usize = 2;
 /// How long jobs gather while that many calls are out. A slow server builds no backlog here.
 const LONGEST_GATHERING: Duration = Duration::from_millis(1);
-const HEARTBEAT: Duration = Duration::from_secs(1);
-const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
+/// Time is kept in ticks, so that if this process is the one that stalls, it still reads what has come.
+const TICKS_PER_DEADLINE: u32 = 8;
+const DEADLINE: u64 = TICKS_PER_DEADLINE as u64;
+const OUTAGE: u64 = 5 * DEADLINE;
+const CHORES_EVERY: Duration = Duration::from_secs(5);
+/// An idle connection is tried after as long as it has been idle, and at least this often.
+const LONGEST_QUIET: Duration = Duration::from_secs(240);
+const RECEIPTS_PER_DELETE: usize = 256;
+const VIEWS_PER_WRITE_BACK: usize = 64;
 
 pub(super) struct Worker {
-    pub inbox: UnboundedReceiver<Mail>,
-    /// Weak, so that the worker ends with the limiter and its last lease.
-    pub address: WeakUnboundedSender<Mail>,
-    pub available: Arc<AtomicBool>,
-    pub on_change: Box<dyn Fn(bool) + Send>,
-    pub deployment: Deployment,
-    pub prefix: String,
-    pub deadline: Duration,
-    pub lease_terms: LeaseTerms,
-    pub leases: HashMap<usize, JobEntry>,
-    /// The hash tag of the last call that failed, so that a probe goes to the same node.
-    pub suspect: String,
+    link: Arc<Link>,
+    supervisor: Supervisor,
+    names: KeyNames,
+    lease: Duration,
+    /// What is not in a call yet, and the tick at which the first of it came.
+    backlog: Vec<Mail>,
+    backlog_since: u64,
+    /// Set once the limiter is gone.
+    closing: Option<SyncSender<()>>,
+    /// Those whose outcome is not known, by the order in which they were made.
+    calls: BTreeMap<u64, Call>,
+    calls_made: u64,
+    /// Each with its call's number, or with none if it is for a chore.
+    answers: FuturesUnordered<BoxFuture<'static, (Option<u64>, Result<Value, Failure>)>>,
+    ticks: u64,
+    /// The tick since which there has been no connection.
+    disconnected_at: u64,
+    /// Views whose changes an outage has left behind.
+    to_write_back: Vec<Arc<View>>,
+    leases: HashMap<usize, Entry>,
+    is_renewal_due: bool,
+    spent_receipts: Vec<(Partition, String)>,
+    /// When a call was last made, and when the connection was last tried.
+    busy_at: Instant,
+    tried_at: Instant,
+    bad_key_logged_at: Option<Instant>,
 }
-
-/// The limiter is gone.
-struct Closed;
 
 impl Worker {
-    pub async fn run(mut self, mut connection: Result<Connection, Arc<Failure>>) {
-        loop {
-            let since = Instant::now();
-            let failure = match connection {
-                Ok(connection) => match self.serve(connection).await {
-                    Ok(failure) => Arc::new(failure),
-                    Err(Closed) => return,
-                },
-                Err(failure) => failure,
-            };
-            self.set_available(false);
-            warning::warn(format_args!(
-                "Redis is unavailable: limits are not shared until it is back: {failure}"
-            ));
-            // A connection that had been sound gets its first retry at once.
-            let pause = RECONNECT_PAUSE.saturating_sub(since.elapsed());
-            let Ok(restored) = self.recover(pause).await else { return };
-            connection = Ok(restored);
-            self.set_available(true);
-            tracing::info!(target: "ratelimit", "Redis is available: limits are shared");
+    pub fn new(link: Arc<Link>, supervisor: Supervisor, names: KeyNames, lease: Duration) -> Self {
+        Self {
+            link,
+            supervisor,
+            names,
+            lease,
+            backlog: Vec::new(),
+            backlog_since: 0,
+            closing: None,
+            calls: BTreeMap::new(),
+            calls_made: 0,
+            answers: FuturesUnordered::new(),
+            ticks: 0,
+            disconnected_at: 0,
+            to_write_back: Vec::new(),
+            leases: HashMap::default(),
+            is_renewal_due: false,
+            spent_receipts: Vec::new(),
+            busy_at: Instant::now(),
+            tried_at: Instant::now(),
+            bad_key_logged_at: None,
         }
     }
 
-    fn set_available(&self, available: bool) {
-        if self.available.swap(available, Relaxed) != available {
-            (self.on_change)(available);
-        }
-    }
-
-    /// Sends jobs until a call fails.
-    async fn serve(&mut self, connection: Connection) -> Result<Failure, Closed> {
-        let is_cluster = self.deployment.is_cluster();
-        let mut heartbeat = ticks(HEARTBEAT);
-        let mut renewal = ticks(Duration::from_micros(self.lease_terms.lifetime / 3));
-        let (mut calls, mut messages) = (FuturesUnordered::new(), Vec::new());
-        let (mut last_received, mut is_open) = (Instant::now(), true);
-        // Leases that lapsed in an outage come back first.
-        let mut jobs: Vec<_> = self.renewals().collect();
+    pub async fn run(mut self, mut inbox: UnboundedReceiver<Mail>, deadline: Duration) {
+        let (mut ticker, mut chores) = (ticks(deadline / TICKS_PER_DEADLINE), ticks(CHORES_EVERY));
+        let (mut renewal, mut mail) = (ticks(self.lease / 3), Vec::new());
         loop {
-            for batch in batches(&mut jobs, is_cluster) {
-                // Polled here, so that it is sent before any more replies are handed out.
-                let mut sent =
-                    Box::pin(maybe_done(call(connection.clone(), batch, self.lease_terms, self.deadline)));
-                let _ = poll!(&mut sent);
-                calls.push(async move {
-                    sent.as_mut().await;
-                    sent.as_mut().take_output()
-                });
+            self.send_backlog();
+            let (is_available, is_connected) =
+                (self.supervisor.is_available(), self.supervisor.connection.is_some());
+            let is_waiting = is_available && !(self.calls.is_empty() && self.backlog.is_empty());
+            if self.closing.is_some() && (!is_available || is_connected && !is_waiting && inbox.is_empty()) {
+                break;
             }
-            if !is_open && calls.is_empty() {
-                return Err(Closed);
-            }
-            let is_busy = !is_cluster && calls.len() >= CALLS_IN_FLIGHT;
+            let gathers_until = (self.supervisor.spans_slots && self.calls.len() >= CALLS_IN_FLIGHT)
+                .then(|| self.busy_at + LONGEST_GATHERING);
             let receive = async {
-                if is_busy {
-                    sleep_until(last_received + LONGEST_GATHERING).await;
+                if let Some(end) = gathers_until {
+                    sleep_until(end).await;
                 }
-                self.inbox.recv_many(&mut messages, usize::MAX).await
+                inbox.recv_many(&mut mail, usize::MAX).await
             };
             tokio::select! {
                 biased;
-                _ = renewal.tick(), if !self.leases.is_empty() => jobs.extend(self.renewals()),
-                received = receive, if is_open => {
-                    (last_received, is_open) = (Instant::now(), received > 0);
-                    jobs.extend(messages.drain(..).filter_map(|message| self.accept(message)));
+                turn = self.supervisor.turn() => {
+                    self.supervisor.follow(turn);
+                    self.start_over(is_connected);
                 }
-                Some(Some((batch, outcome))) = calls.next() => match outcome {
-                    Ok(replies) => {
-                        batch.into_iter().zip(replies).for_each(|(job, reply)| self.deliver(job, reply, &mut jobs));
-                        // What these callers ask next can reach the server while others get their replies.
-                        if !calls.is_empty() {
-                            yield_now().await;
-                        }
+                _ = renewal.tick(), if is_connected && !self.leases.is_empty() => self.is_renewal_due = true,
+                _ = chores.tick() => self.do_chores(),
+                _ = ticker.tick(), if is_waiting => self.tick(),
+                _ = receive => {
+                    if !is_waiting {
+                        ticker.reset();
                     }
-                    Err(failure) if failure.is_isolated() => {}
-                    Err(failure) => {
-                        // Before any caller hears of it, so that its next request does not wait.
-                        self.set_available(false);
-                        batch[0].tag().clone_into(&mut self.suspect);
-                        return Ok(failure);
-                    }
-                },
-                _ = heartbeat.tick() => jobs.push(Job::probe(&self.prefix, &self.suspect)),
-            }
-        }
-    }
-
-    fn renewals(&self) -> impl Iterator<Item = Job> {
-        self.leases.values().map(|lease| Job::unattended(Action::Renew, lease.clone()))
-    }
-
-    fn accept(&mut self, message: Mail) -> Option<Job> {
-        match message {
-            Mail::Job(job) => Some(job),
-            Mail::Release(lease) => Some(Job::unattended(Action::Release, self.leases.remove(&lease)?)),
-        }
-    }
-
-    /// Hands a reply to its caller, or adds the jobs that undo a grant which nobody wants.
-    fn deliver(&mut self, job: Job, mut reply: Reply, undo: &mut Vec<Job>) {
-        let Job { entries, reply: Some(caller), .. } = job else { return };
-        let leased =
-            entries.iter().zip(&mut reply.reports).filter(|(entry, _)| reply.spent && !entry.rule.is_timed());
-        for (entry, report) in leased {
-            if let Some(worker) = self.address.upgrade() {
-                self.leases.insert(entry.lease, entry.clone());
-                report.lease =
-                    Some(Lease { lender: Arc::new(Releaser(worker)), id: entry.lease, permits: 1 });
-            }
-        }
-        if let Err(Reply { spent: true, now, reports }) = caller.send(reply) {
-            let timed = entries.into_iter().zip(&reports).filter(|(entry, _)| entry.rule.is_timed());
-            undo.extend(timed.map(|(entry, report)| {
-                let refund = Operation::Settle(report.usage.receipt(&entry.rule, now), 0);
-                Job::unattended(Action::Asked(refund), entry)
-            }));
-        }
-    }
-
-    /// Turns jobs away until a new connection has taken a write.
-    async fn recover(&mut self, first_pause: Duration) -> Result<Connection, Closed> {
-        let (deployment, terms, deadline) = (self.deployment.clone(), self.lease_terms, self.deadline);
-        let (prefix, suspect) = (self.prefix.clone(), self.suspect.clone());
-        let mut reconnect = pin!(async {
-            sleep(first_pause).await;
-            let mut logged = None;
-            loop {
-                let attempt = async {
-                    let connection = deployment.connect().await?;
-                    call(connection.clone(), vec![Job::probe(&prefix, &suspect)], terms, deadline).await.1?;
-                    Ok::<_, Failure>(connection)
-                };
-                match attempt.await.map_err(|failure| failure.mistake()) {
-                    Ok(connection) => return connection,
-                    Err(Some(mistake)) if logged.as_ref() != Some(&mistake) => {
-                        warning::error(format_args!("Redis answers, and cannot be used: {mistake}"));
-                        logged = Some(mistake);
-                    }
-                    Err(_) => {}
+                    mail.drain(..).for_each(|mail| self.accept(mail));
                 }
-                sleep(RECONNECT_PAUSE).await;
+                Some((call, answer)) = self.answers.next() => self.receive(call, answer),
             }
-        });
-        loop {
-            tokio::select! {
-                biased;
-                message = self.inbox.recv() => drop(self.accept(message.ok_or(Closed)?)),
-                connection = &mut reconnect => return Ok(connection),
+        }
+        self.closing = None;
+        self.delete_receipts();
+        let _ = tokio::time::timeout(CHORES_EVERY, self.answers.count()).await;
+    }
+
+    fn accept(&mut self, mail: Mail) {
+        if self.backlog.is_empty() {
+            self.backlog_since = self.ticks;
+        }
+        match mail {
+            Mail::Close(closing) => self.closing = Some(closing),
+            Mail::Job(_) if !self.supervisor.is_available() => {}
+            // Until there is a connection, changes stay in their views, where they merge.
+            Mail::Changed(_) if self.supervisor.connection.is_none() => {}
+            mail => self.backlog.push(mail),
+        }
+    }
+
+    fn send_backlog(&mut self) {
+        if self.supervisor.connection.is_none() {
+            return;
+        }
+        let since = if self.backlog.is_empty() { self.ticks } else { self.backlog_since };
+        let mut jobs = Vec::with_capacity(self.backlog.len());
+        if mem::take(&mut self.is_renewal_due) {
+            jobs.extend(self.leases.values().map(|lease| Job::unattended(Action::Renew, lease.clone())));
+        }
+        for mail in self.backlog.drain(..) {
+            match mail {
+                Mail::Job(job) => {
+                    // A question comes after all that this process did to its keys.
+                    job.entries.iter().for_each(|entry| self.link.collect_changes(&entry.view, &mut jobs));
+                    jobs.push(job);
+                }
+                Mail::Changed(view) => self.link.collect_changes(&view, &mut jobs),
+                Mail::Close(_) => {}
+            }
+        }
+        while self.calls.len() < CALLS_IN_FLIGHT
+            && jobs.len() < VIEWS_PER_WRITE_BACK
+            && let Some(view) = self.to_write_back.pop()
+        {
+            self.link.collect_changes(&view, &mut jobs);
+        }
+        for Job { action, entries, .. } in &jobs {
+            match (action, entries[0].item.lease) {
+                (Action::Hold, Some(lease)) => drop(self.leases.insert(lease, entries[0].clone())),
+                (Action::Release, Some(lease)) => drop(self.leases.remove(&lease)),
+                _ => {}
+            }
+        }
+        batches(jobs, self.supervisor.spans_slots).for_each(|jobs| self.make_call(jobs, since, true));
+    }
+
+    fn make_call(&mut self, jobs: Vec<Job>, since: u64, has_receipt: bool) {
+        (self.calls_made, self.busy_at) = (self.calls_made + 1, Instant::now());
+        let receipt = has_receipt.then(|| self.names.receipt(self.calls_made, slot(&jobs[0])));
+        self.send(self.calls_made, Call::new(jobs, receipt, since));
+    }
+
+    fn send(&mut self, number: u64, mut call: Call) {
+        if let Some(mut connection) = self.supervisor.connection.clone() {
+            let envelope = Envelope {
+                names: &self.names,
+                lease_lifetime: micros(self.lease),
+                receipt: None,
+                is_resent: false,
+            };
+            let request = call.encode(envelope);
+            self.expect(Some(number), async move { connection.run(&request).await });
+        }
+        call.sent_at = self.ticks;
+        self.calls.insert(number, call);
+    }
+
+    fn expect(
+        &mut self,
+        call: Option<u64>,
+        answer: impl Future<Output = RedisResult<Value>> + Send + 'static,
+    ) {
+        let mut answer = answer.map(move |answer| (call, answer.map_err(Failure::from))).boxed();
+        // Polled here, so that calls go out in order, and before any more replies are handed out.
+        let failed_at_once = (&mut answer).now_or_never();
+        self.answers.push(failed_at_once.map_or(answer, |it| std::future::ready(it).boxed()));
+    }
+
+    fn receive(&mut self, number: Option<u64>, answer: Result<Value, Failure>) {
+        let Some((number, mut call)) = number.and_then(|number| self.calls.remove_entry(&number)) else {
+            if let Err(failure) = answer
+                && !failure.is_slot_moving()
+            {
+                self.reconnect(&failure, None);
+            }
+            return;
+        };
+        match answer.and_then(|answer| wire::decode(&call.jobs, &answer).ok_or(Failure::Garbled)) {
+            Ok(reply) => self.deliver(call, reply),
+            // While a slot moves, a call's keys must all exist, or be only one.
+            Err(failure) if failure.is_slot_moving() => match call {
+                Call { receipt: None, .. } => call.give_up(),
+                Call { is_resent: false, jobs, since, .. } => {
+                    for job in jobs {
+                        self.make_call(vec![job], since, false);
+                    }
+                }
+                // Only its receipt can tell its outcome, so it is tried again at each tick.
+                _ => drop(self.calls.insert(number, Call { request: None, ..call })),
+            },
+            Err(failure) => {
+                let suspect = slot(&call.jobs[0]);
+                call.errors += u8::from(failure.is_an_answer());
+                self.calls.insert(number, call);
+                self.reconnect(&failure, Some(suspect));
             }
         }
     }
-}
 
-impl Drop for Worker {
-    fn drop(&mut self) {
-        if self.address.strong_count() > 0 {
-            self.set_available(false);
-            tracing::info!(target: "ratelimit", "the runtime that connected to Redis has shut down: limits are no longer shared");
+    fn deliver(&mut self, Call { jobs, receipt, request, is_resent, .. }: Call, reply: wire::Reply) {
+        let ours = self.link.clock.now();
+        self.link.skew.store(reply.now.wrapping_sub(ours), Relaxed);
+        for (job, outcome) in jobs.iter().zip(&reply.outcomes) {
+            job.confirm(outcome.as_ref());
+            let granted = job.entries.iter().filter(|_| outcome.as_ref().is_some_and(|it| it.is_spent));
+            self.leases.extend(granted.filter_map(|entry| Some((entry.item.lease?, entry.clone()))));
+        }
+        for ((key, view), reading) in request.iter().flat_map(|request| request.keys()).zip(reply.readings) {
+            match reading {
+                Some(reading) => view.hear(reading, reply.now, ours),
+                None => self.log_bad_key(key),
+            }
+        }
+        // That of a call which was resent must stay, in case the first copy is still on its way.
+        self.spent_receipts
+            .extend(receipt.filter(|_| reply.left_receipt && !is_resent).map(|key| (slot(&jobs[0]), key)));
+        if self.spent_receipts.len() >= RECEIPTS_PER_DELETE {
+            self.delete_receipts();
+        }
+        for (job, outcome) in jobs.into_iter().zip(reply.outcomes) {
+            if let Some(outcome) = outcome {
+                job.answer(&self.link, outcome);
+            }
+        }
+    }
+
+    fn log_bad_key(&mut self, key: &str) {
+        if self.bad_key_logged_at.is_none_or(|at| at.elapsed() >= Duration::from_secs(1)) {
+            self.bad_key_logged_at = Some(Instant::now());
+            warning::error(format_args!(
+                "the Redis key {key:?} holds something that is not the limiter's, so each replica counts that client alone. Delete it"
+            ));
+        }
+    }
+
+    fn tick(&mut self) {
+        self.ticks += 1;
+        let now = self.ticks;
+        if self.supervisor.connection.is_none() && now - self.backlog_since > DEADLINE {
+            self.backlog.clear();
+        }
+        self.calls.values_mut().filter(|call| now - call.since > DEADLINE).for_each(Call::dismiss_callers);
+        if self.supervisor.connection.is_none() {
+            if now - self.disconnected_at > OUTAGE {
+                self.supervisor.declare_outage(&Failure::TimedOut);
+                self.start_over(false);
+            }
+        } else if let Some(silent) = self.calls.values().find(|call| now - call.sent_at > OUTAGE) {
+            let suspect = slot(&silent.jobs[0]);
+            self.supervisor.declare_outage(&Failure::TimedOut);
+            self.reconnect(&Failure::TimedOut, Some(suspect));
+        } else {
+            let unsent: Vec<_> = self
+                .calls
+                .iter()
+                .filter(|(_, call)| call.request.is_none())
+                .map(|(number, _)| *number)
+                .collect();
+            for (number, call) in
+                unsent.iter().filter_map(|number| self.calls.remove_entry(number)).collect::<Vec<_>>()
+            {
+                self.send(number, call);
+            }
+        }
+    }
+
+    fn reconnect(&mut self, failure: &Failure, suspect: Option<Partition>) {
+        self.supervisor.reconnect(failure, suspect);
+        self.start_over(true);
+    }
+
+    /// Deals with the calls in hand, after the connection or the availability has changed.
+    fn start_over(&mut self, was_connected: bool) {
+        self.answers.clear();
+        if was_connected {
+            self.disconnected_at = self.ticks;
+        }
+        if !self.supervisor.is_available() {
+            self.backlog.clear();
+            self.calls.values_mut().for_each(Call::dismiss_callers);
+        }
+        if self.supervisor.connection.is_some() {
+            for (number, mut call) in mem::take(&mut self.calls) {
+                if call.can_be_resent() {
+                    call.is_resent = true;
+                    self.send(number, call);
+                } else {
+                    call.give_up();
+                }
+            }
+            self.to_write_back = self.link.views.with_unsent_changes();
+            // Leases that lapsed in an outage come back.
+            self.is_renewal_due = true;
+        }
+    }
+
+    fn do_chores(&mut self) {
+        self.link.views.sweep(self.link.clock.now());
+        self.delete_receipts();
+        let quiet = self.tried_at.saturating_duration_since(self.busy_at).clamp(CHORES_EVERY, LONGEST_QUIET);
+        if let Some(mut connection) = self.supervisor.connection.clone()
+            && self.busy_at.max(self.tried_at).elapsed() >= quiet
+        {
+            self.tried_at = Instant::now();
+            let names = self.names.clone();
+            self.answers.push(
+                async move { (None, connection.probe(&names, Partition::from(0)).await.map(|_| Value::Nil)) }
+                    .boxed(),
+            );
+        }
+    }
+
+    fn delete_receipts(&mut self) {
+        let Some(connection) = self.supervisor.connection.clone() else { return };
+        let (mut receipts, spans_slots) = (mem::take(&mut self.spent_receipts), self.supervisor.spans_slots);
+        receipts.sort_unstable_by_key(|(slot, _)| *slot);
+        for together in receipts.chunk_by(|one, other| spans_slots || one.0 == other.0) {
+            let (mut connection, mut command) = (connection.clone(), redis::cmd("DEL"));
+            together.iter().for_each(|(_, key)| _ = command.arg(key));
+            self.expect(None, async move { connection.send(&command).await });
         }
     }
 }
@@ -226,46 +383,4 @@ fn ticks(period: Duration) -> Interval {
     let mut ticks = interval_at(Instant::now() + period, period);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     ticks
-}
-
-/// Empties `jobs` into calls. On a cluster a call's keys must share a slot.
-fn batches(jobs: &mut Vec<Job>, is_cluster: bool) -> impl Iterator<Item = Vec<Job>> {
-    if is_cluster {
-        jobs.sort_by(|one, other| one.tag().cmp(other.tag()));
-    }
-    let mut waiting = jobs.drain(..);
-    std::iter::from_fn(move || {
-        let first = waiting.as_slice().first()?;
-        let alike = waiting.as_slice().iter().take(JOBS_PER_CALL);
-        let size = alike.take_while(|job| !is_cluster || job.tag() == first.tag()).count();
-        Some(waiting.by_ref().take(size).collect())
-    })
-}
-
-async fn call(
-    mut connection: Connection,
-    jobs: Vec<Job>,
-    leases: LeaseTerms,
-    deadline: Duration,
-) -> (Vec<Job>, Result<Vec<Reply>, Failure>) {
-    let outcome = async {
-        let mut answer = pin!(connection.run(&jobs, leases));
-        // In parts, so that if this process is the one that stalls, it still reads what has come.
-        for _ in 0..4 {
-            if let Ok(outcome) = timeout(deadline / 4, &mut answer).await {
-                return outcome;
-            }
-        }
-        Err(Failure::TimedOut)
-    };
-    let outcome = outcome.await;
-    (jobs, outcome)
-}
-
-struct Releaser(UnboundedSender<Mail>);
-
-impl Lender for Releaser {
-    fn release(&self, id: usize, _permits: u64) {
-        let _ = self.0.send(Mail::Release(id));
-    }
 }

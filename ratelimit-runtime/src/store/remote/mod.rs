@@ -1,16 +1,32 @@
 //! Usage that is shared with other processes, whatever keeps it.
 //!
-//! A [`Backend`](backend::Backend) spends atomically and reports the usage. Waits and quotas are
-//! then worked out here, by the arithmetic that the in-memory store uses.
+//! This process has one [`view`] of each shared key: the backend's last [`record`] of it, and the
+//! [`changes`] that have yet to get there. The [`store`] asks the backend over a [`link`], and
+//! decides by the view when no answer comes.
 
-mod backend;
-mod queues;
-mod readings;
+mod action;
+mod ask;
+mod changes;
+mod lineup;
+mod link;
+mod record;
 mod store;
+mod view;
+mod views;
 
+#[cfg(all(test, feature = "redis"))]
+pub(super) use action::Item;
+pub(super) use ask::Ask;
+pub(crate) use lineup::{Lineup, Shared};
 #[cfg(feature = "redis")]
-pub(super) use backend::{Backend, Operation, Reply, ReplyFuture, Report};
-pub(super) use backend::{Entry, Outage};
-pub(super) use readings::Reading;
 pub use store::OnOutage;
+pub(super) use store::Taken;
 pub(crate) use store::{Freshness, Remote};
+pub(super) use view::View;
+#[cfg(feature = "redis")]
+pub(super) use {
+    action::Action,
+    link::{Entry, Job, Link, Mail, Outcome},
+    record::{Record, Tally},
+    view::{Name, Reading},
+};

@@ -1,18 +1,22 @@
-use std::{slice, sync::Arc};
+//! Takes permits from shared limits: by the backend's answer, or else by the view.
+
+use std::{
+    mem, slice,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use smallvec::SmallVec;
 
 use super::{
-    backend::{Backend, Entry, Operation, Outage},
-    queues::{Place, Queues},
-    readings::{Reading, Readings},
+    action::Action,
+    ask::{Ask, Place},
+    changes::Serial,
+    link::{Answer, Entry, Link, Session},
 };
 use crate::{
-    algorithm::{Meter, Micros, Quota},
+    algorithm::{Micros, Receipt},
     store::{
-        Clock,
-        decision::{Lease, Outlook, Reason, Refusal},
-        forecast::Standing,
+        decision::{Lease, Lender, Outlook, Progress, Reason, Refusal},
         queue::{self, Ending, QueueRule},
     },
 };
@@ -21,12 +25,13 @@ use crate::{
 const LEASE_RETRY: Micros = 20_000;
 /// ...and nor does a refund or a reset.
 const TIMED_RETRY: Micros = 100_000;
+const UNAVAILABLE: Refusal = Refusal::new(Reason::StoreUnavailable, None);
 
-/// What a replica does with requests while it cannot use Redis.
+/// What a replica does with a request that Redis does not answer in time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum OnOutage {
-    /// Enforces the same limits on counters of its own.
+    /// Enforces the same limits, going on from the usage that it last heard of.
     #[default]
     LimitLocally,
     /// Lets every request through.
@@ -35,199 +40,211 @@ pub enum OnOutage {
     Refuse,
 }
 
-/// Whether a reply from a moment ago will do.
+/// How old a view may be.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Freshness {
+    Any,
     Recent,
     Current,
 }
 
 pub(crate) struct Remote {
-    backend: Box<dyn Backend>,
-    pub on_outage: OnOutage,
-    readings: Readings,
-    queues: Queues,
-    /// The backend keeps real time, whichever clock the limiter has.
-    clock: Clock,
+    session: Arc<Session>,
+    on_outage: OnOutage,
 }
 
-/// For each entry in turn, its reading and any lease.
-type Answers = SmallVec<[(Arc<Reading>, Option<Lease>); 2]>;
-/// Grants for the first few entries, or one entry's index and its refusal.
-type Decision = Result<Answers, (usize, Refusal)>;
+/// Permits that were taken from a shared limit.
+pub(crate) struct Taken {
+    pub entry: Entry,
+    receipt: Receipt,
+    /// Unless the backend granted them.
+    charge: Option<Serial>,
+    /// Whether the limit was being enforced.
+    pub was_enforced: bool,
+}
+
+/// For each ask in turn. There is none for a request that an outage let past its limit.
+type Grants = SmallVec<[Option<(Arc<Taken>, Option<Lease>)>; 2]>;
+/// Grants for the first few asks, or one ask's index and its refusal.
+type Decision = Result<Grants, (usize, Refusal)>;
+
+enum Unspent {
+    /// With the index of the first that did not fit.
+    Refused(usize),
+    Unavailable,
+}
+
+struct Holder {
+    session: Arc<Session>,
+    entry: Entry,
+}
 
 impl Remote {
-    pub fn new(backend: impl Backend + 'static, on_outage: OnOutage) -> Self {
-        let (readings, queues, clock) = (Readings::new(), Queues::default(), Clock::default());
-        Self { backend: Box::new(backend), on_outage, readings, queues, clock }
+    pub fn new(link: Arc<Link>, on_outage: OnOutage) -> Self {
+        Self { session: Arc::new(Session(link)), on_outage }
     }
 
-    pub fn now(&self) -> Micros {
-        self.clock.now()
-    }
-
-    /// The answers, and whether the entries were spent.
-    async fn run(&self, operation: Operation, entries: &[Entry<'_>]) -> Result<(Answers, bool), Outage> {
-        let entries: SmallVec<[_; 2]> = entries.iter().map(Entry::current).collect();
-        let mut reply = self.backend.start(operation, &entries).await?;
-        let mut in_flight: SmallVec<[_; 1]> = reply.reports.drain(entries.len()..).rev().collect();
-        let received = self.now();
-        let answers = entries.iter().zip(reply.reports).map(|(entry, report)| {
-            let Entry { counter, key, terms, .. } = *entry;
-            let (pending_requests, lease) = match terms.pends.then(|| in_flight.pop()).flatten() {
-                Some(pending) => (pending.usage.used(&terms.rule, reply.now), pending.lease),
-                None => (0, report.lease),
-            };
-            let (counter, rule, usage) = (counter.clone(), terms.rule, report.usage);
-            let reading =
-                Arc::new(Reading { counter, key, rule, usage, pending_requests, at: reply.now, received });
-            self.readings.set(entry, Some(reading.clone()));
-            (reading, lease)
-        });
-        Ok((answers.collect(), reply.spent))
-    }
-
-    async fn read(&self, entry: &Entry<'_>) -> Result<Arc<Reading>, Outage> {
-        Ok(self.run(Operation::Read, slice::from_ref(entry)).await?.0.pop().ok_or(Outage)?.0)
+    pub fn link(&self) -> &Link {
+        &self.session.0
     }
 
     /// The refusal that a recent reply already amounts to.
-    pub fn recall(&self, entry: &Entry<'_>) -> Option<Refusal> {
-        self.outlook_from(entry, &*self.readings.recall(entry, self.now())?, entry.permits).refusal
+    pub fn recall(ask: &Ask<'_>) -> Option<Refusal> {
+        ask.view.is_fresh(&ask.limit, ask.clock.now()).then(|| ask.outlook().refusal)?
     }
 
-    /// Spends the first entry, waiting until `deadline` if it can, and as many of the others as go
-    /// in the same call.
+    /// Spends the first ask, after up to `max_wait` in its queue, and as many of the others as go
+    /// in the same job.
     pub async fn take(
         &self,
-        entries: &[Entry<'_>],
-        deadline: Micros,
-        mut on_queued: impl FnMut(),
-    ) -> Result<Decision, Outage> {
-        let Some((first, others)) = entries.split_first() else { return Ok(Ok(Answers::new())) };
-        let has_waiters = |entry: &Entry<'_>| self.queues.visit(entry, |queue| queue.blocks_newcomers());
-        let goes_along = |other: &&Entry<'_>| {
-            (other.key == first.key || self.backend.is_atomic_across_keys()) && !has_waiters(other)
+        asks: &mut [Ask<'_>],
+        max_wait: Micros,
+        progress: &mut impl Progress,
+    ) -> Decision {
+        let (clock, is_atomic) = (self.link().clock, self.link().is_atomic_across_keys.load(Relaxed));
+        let deadline = clock.now() + max_wait;
+        let goes_along = |other: &&Ask<'_>| {
+            (is_atomic || other.view.name.key == asks[0].view.name.key) && !other.has_waiters()
         };
-        let mut call = &entries[..=others.iter().take_while(goes_along).count()];
+        let mut count = 1 + asks[1..].iter().take_while(goes_along).count();
         loop {
-            let (index, reading) = if has_waiters(first) {
-                (0, self.read(first).await?)
-            } else {
-                let (answers, spent) = self.run(Operation::Spend, call).await?;
-                if spent {
-                    return Ok(Ok(answers));
-                }
-                let mut readings = answers.into_iter().map(|(reading, _)| reading).enumerate();
-                // If the backend refused what fits, its answers cannot be relied on.
-                readings
-                    .find(|(index, it)| !it.usage.fits(&it.rule, it.at, call[*index].permits))
-                    .ok_or(Outage)?
+            let outcome = match asks[0].has_waiters() {
+                true => Err(Unspent::Refused(0)),
+                false => self.spend(&asks[..count], progress).await,
             };
-            let entry = &entries[index];
-            let Some(refusal) = self.outlook_from(entry, &reading, entry.permits).refusal else { continue };
-            if !entry.terms.waits_out(&refusal) {
-                return Ok(Err((index, refusal)));
+            let index = match outcome {
+                Ok(grants) => return Ok(grants),
+                Err(Unspent::Unavailable) => return Err((0, UNAVAILABLE)),
+                Err(Unspent::Refused(index)) => index,
+            };
+            // Permits may have come back since.
+            let Some(refusal) = asks[index].outlook().refusal else { continue };
+            if !asks[index].terms.waits_out(&refusal) {
+                return Err((index, refusal));
             } else if index > 0 {
                 // Those before it are taken first, as in memory.
-                call = &call[..index];
-            } else if deadline <= self.now() {
-                return Ok(Err((0, refusal)));
-            } else if let Some(decision) = self.wait(first, reading, deadline, &mut on_queued).await? {
-                return Ok(decision);
+                count = index;
+            } else if deadline <= clock.now() {
+                return Err((0, refusal));
+            } else if let Some(decision) = self.wait(&asks[0], deadline, progress).await {
+                return decision;
+            } else {
+                asks.iter_mut().for_each(Ask::follow_reloads);
             }
         }
     }
 
     /// Waits in this process's queue. `None` for a request that must ask again.
-    async fn wait(
-        &self,
-        entry: &Entry<'_>,
-        mut reading: Arc<Reading>,
-        deadline: Micros,
-        on_queued: impl FnOnce(),
-    ) -> Result<Option<Decision>, Outage> {
-        let Entry { terms, permits, .. } = *entry;
-        let rule = QueueRule { max_wait: deadline.saturating_sub(self.now()), ..terms.queue };
-        let joined = self.with_queue(entry, &reading, |key, queue| {
+    async fn wait(&self, ask: &Ask<'_>, deadline: Micros, progress: &mut impl Progress) -> Option<Decision> {
+        let &Ask { terms, permits, .. } = ask;
+        let rule = QueueRule { max_wait: deadline.saturating_sub(ask.clock.now()), ..terms.queue };
+        let joined = ask.visit(|key, queue| {
             // Other processes spend from this key too.
             queue.note_surprise();
             (!queue::admits(key, Some(queue), permits)).then(|| queue.join(&rule, key, permits, terms.pends))
         });
-        let place = match joined {
-            Some(Ok(ticket)) => Place { queues: &self.queues, entry, ticket, deadline },
-            other => return Ok(other.and_then(Result::err).map(|refusal| Err((0, refusal)))),
+        let mut place = match joined? {
+            Ok(ticket) => Place { ask: ask.clone(), ticket, deadline },
+            Err(refusal) => return Some(Err((0, refusal))),
         };
-        on_queued();
+        progress.queued();
         loop {
-            let retry = if reading.pending_requests > 0 { LEASE_RETRY } else { TIMED_RETRY };
-            let due_in = reading.project(self.now(), |key| key.wait(permits));
-            match place.turn(self.clock, due_in.map_or(LEASE_RETRY, |due_in| due_in.min(retry))).await {
+            let due_in = place.ask.visit(|key, _| {
+                let retry = if key.pending > 0 { LEASE_RETRY } else { TIMED_RETRY };
+                key.wait(permits).map_or(LEASE_RETRY, |due_in| due_in.min(retry))
+            });
+            match place.turn(due_in).await {
                 Ok(()) => {}
                 Err(Ending::Refused(reason)) => {
+                    let ask = place.ask.clone();
                     drop(place);
-                    return Ok(Some(Err((0, self.refusal(entry, reason).await?))));
+                    return Some(Err((
+                        0,
+                        ask.visit(|key, queue| queue::refusal(key, Some(queue), permits, reason)),
+                    )));
                 }
-                Err(_) => return Ok(None),
+                Err(_) => return None,
             }
-            let (mut answers, spent) = self.run(Operation::Spend, slice::from_ref(entry)).await?;
-            if spent {
-                return Ok(Some(Ok(answers)));
-            }
-            reading = answers.pop().ok_or(Outage)?.0;
-            self.with_queue(entry, &reading, |key, queue| queue.dismiss_provisional(key));
+            match self.spend(slice::from_ref(&place.ask), progress).await {
+                Ok(grants) => return Some(Ok(grants)),
+                Err(Unspent::Unavailable) => return Some(Err((0, UNAVAILABLE))),
+                Err(Unspent::Refused(_)) => place.ask.visit(|key, queue| queue.dismiss_provisional(key)),
+            };
         }
     }
 
-    async fn refusal(&self, entry: &Entry<'_>, reason: Reason) -> Result<Refusal, Outage> {
-        let reading = self.read(entry).await?;
-        Ok(self.with_queue(entry, &reading, |key, queue| {
-            queue::refusal(key, Some(queue), entry.permits, reason)
-        }))
-    }
-
-    fn with_queue<R>(
-        &self,
-        entry: &Entry<'_>,
-        reading: &Reading,
-        visit: impl FnOnce(Standing<'_>, &mut queue::Queue) -> R,
-    ) -> R {
-        reading.project(self.now(), |key| self.queues.visit(entry, |queue| visit(key, queue)))
-    }
-
-    /// Settles the grant that `reading` came with, and returns the reading as that leaves it.
-    pub fn settle(&self, entry: &Entry<'_>, reading: &Reading, used: u64) -> Arc<Reading> {
-        let receipt = reading.usage.receipt(&reading.rule, reading.at);
-        if used != entry.permits {
-            self.readings.set(entry, None);
-            drop(self.backend.start(Operation::Settle(receipt, used), slice::from_ref(entry)));
+    /// Spends from all of `asks`, or from none.
+    async fn spend(&self, asks: &[Ask<'_>], progress: &mut impl Progress) -> Result<Grants, Unspent> {
+        let link = self.link();
+        let entry =
+            |ask: &Ask<'_>| ask.entry(ask.terms.mode().is_leased(ask.limit.rule()).then(|| link.new_lease()));
+        match link.ask(Action::Spend, asks.iter().map(entry).collect()).await {
+            Some(Answer::Spent(mut spent)) => {
+                let taken = |(entry, receipt)| Taken { entry, receipt, charge: None, was_enforced: true };
+                Ok(mem::take(&mut spent.grants).into_iter().map(|it| Some(self.grant(taken(it)))).collect())
+            }
+            Some(Answer::Unspent(index)) => Err(Unspent::Refused(index)),
+            None => {
+                progress.store_failed();
+                self.spend_locally(asks.iter().map(entry))
+            }
         }
-        let mut settled = reading.clone();
-        settled.usage.settle(&reading.rule, reading.at, receipt, entry.permits, used);
-        settled.pending_requests = settled.pending_requests.saturating_sub(1);
-        Arc::new(settled)
     }
 
-    /// What the next request will find, as far as this process has heard since a grant's `reading`.
-    pub fn next_quota(&self, entry: &Entry<'_>, reading: &Reading) -> Quota {
-        // A later reading may not know of this request's refund.
-        let later = self.readings.latest(entry).filter(|it| it.at >= reading.at && !entry.terms.pends);
-        self.outlook_from(entry, later.as_deref().unwrap_or(reading), 1).next_quota()
-    }
-
-    fn outlook_from(&self, entry: &Entry<'_>, reading: &Reading, permits: u64) -> Outlook {
-        self.with_queue(entry, reading, |key, queue| queue::outlook(key, Some(queue), permits))
-    }
-
-    pub async fn outlook(&self, entry: &Entry<'_>, freshness: Freshness) -> Result<Outlook, Outage> {
-        let reading = match self.readings.recall(entry, self.now()) {
-            Some(reading) if freshness == Freshness::Recent => reading,
-            _ => self.read(entry).await?,
+    fn spend_locally(&self, entries: impl Iterator<Item = Entry>) -> Result<Grants, Unspent> {
+        let (link, mut grants) = (self.link(), Grants::new());
+        let was_enforced = match self.on_outage {
+            OnOutage::LimitLocally => true,
+            OnOutage::Allow => false,
+            OnOutage::Refuse => return Err(Unspent::Unavailable),
         };
-        Ok(self.outlook_from(entry, &reading, entry.permits))
+        for (index, entry) in entries.enumerate() {
+            let granted = entry.view.spend(&entry.item, link.clock.now());
+            if granted.is_none() && was_enforced {
+                grants.iter().flatten().for_each(|(taken, _)| self.settle(taken, 0));
+                return Err(Unspent::Refused(index));
+            }
+            link.tell_changed(entry.view.clone());
+            grants.push(granted.map(|it| {
+                self.grant(Taken { entry, receipt: it.receipt, charge: Some(it.charge), was_enforced })
+            }));
+        }
+        Ok(grants)
     }
 
-    pub async fn reset(&self, entry: &Entry<'_>) -> Result<(), Outage> {
-        self.run(Operation::Reset, slice::from_ref(entry)).await.map(drop)
+    fn grant(&self, taken: Taken) -> (Arc<Taken>, Option<Lease>) {
+        let lease = taken.entry.item.lease.map(|id| {
+            let lender = Arc::new(Holder { session: self.session.clone(), entry: taken.entry.clone() });
+            Lease { lender, id, permits: 1 }
+        });
+        (Arc::new(taken), lease)
+    }
+
+    pub fn settle(&self, taken: &Taken, used: u64) {
+        self.link().settle(&taken.entry, taken.receipt, taken.charge, used);
+    }
+
+    pub async fn outlook(&self, ask: &Ask<'_>, freshness: Freshness) -> Result<Outlook, Refusal> {
+        let will_do = freshness == Freshness::Any
+            || freshness == Freshness::Recent && ask.view.is_fresh(&ask.limit, ask.clock.now());
+        // Any lease will do to have the pending ones counted.
+        let entry = || ask.entry(ask.terms.pends.then_some(0));
+        let is_known = will_do || self.link().ask(Action::Read, [entry()].into()).await.is_some();
+        if is_known || self.on_outage != OnOutage::Refuse { Ok(ask.outlook()) } else { Err(UNAVAILABLE) }
+    }
+
+    pub async fn reset(&self, ask: &Ask<'_>) -> Result<(), Refusal> {
+        if ask.limit.rule().is_timed() {
+            let entry = ask.entry(None);
+            ask.view.reset(&entry.item, ask.clock.now());
+            self.link().ask(Action::Reset, [entry].into()).await.ok_or(UNAVAILABLE)?;
+        }
+        Ok(())
+    }
+}
+
+impl Lender for Holder {
+    fn release(&self, _: usize, _: u64) {
+        self.session.0.release(&self.entry);
     }
 }

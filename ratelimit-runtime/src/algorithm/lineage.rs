@@ -1,0 +1,101 @@
+//! Which counter a limit uses, and whose usage it starts from when the limits on a key change.
+
+use smallvec::SmallVec;
+
+use super::{Algorithm, Micros};
+
+/// Tells apart the counters that one policy has for one kind of key: a window, and a [`Variant`].
+///
+/// A bucket has a counter of its own, since no usage can go back and forth between it and a window
+/// without some being lost or kept for ever.
+///
+/// It is stored in Redis, and is below 2^53.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct CounterId(pub u64);
+
+/// What a limit counts, for when two have the same window.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Variant(pub u8);
+
+/// What became of a counter that a change of limits left behind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Handover {
+    pub heir: CounterId,
+    pub at: Micros,
+}
+
+impl Variant {
+    const WEIGHTED: u8 = 1;
+
+    pub fn new(is_weighted: bool, is_conditional: bool, is_report_only: bool) -> Self {
+        Self(u8::from(is_weighted) | u8::from(is_conditional) << 1 | u8::from(is_report_only) << 2)
+    }
+
+    /// For a limit that comes after `twins` others which are alike in all of that.
+    pub fn after(self, twins: u8) -> Self {
+        Self(self.0 | twins << 3)
+    }
+}
+
+impl CounterId {
+    const BUCKET: u8 = 1 << 6;
+
+    pub fn new(period: Micros, algorithm: Algorithm, variant: Variant) -> Self {
+        Self(
+            period << 8
+                | u64::from(variant.0 | if algorithm == Algorithm::TokenBucket { Self::BUCKET } else { 0 }),
+        )
+    }
+
+    pub fn period(self) -> Micros {
+        self.0 >> 8
+    }
+
+    pub fn variant(self) -> Variant {
+        Variant(self.0.to_le_bytes()[0] & !Self::BUCKET)
+    }
+
+    /// The less, the more plausibly one replaces the other. Weights are in another unit than requests.
+    #[expect(clippy::cast_precision_loss, reason = "a period is below 2^45")]
+    fn distance(self, other: Self) -> f64 {
+        let (one, two) = (self.period() as f64, other.period() as f64);
+        let penalty = match (self.0 ^ other.0).to_le_bytes()[0] {
+            0 => 1.0,
+            difference if difference & Variant::WEIGHTED == 0 => 1.5,
+            _ => 1e12,
+        };
+        one.max(two) / one.min(two) * penalty
+    }
+}
+
+/// Pairs each counter that goes with the one that comes in its place, the most alike first.
+pub(crate) fn successions(
+    before: &[CounterId],
+    after: &[CounterId],
+) -> SmallVec<[(CounterId, CounterId); 2]> {
+    let going = before.iter().filter(|id| !after.contains(id));
+    let coming = after.iter().filter(|id| !before.contains(id));
+    let mut candidates: Vec<_> = going.flat_map(|old| coming.clone().map(|new| (*old, *new))).collect();
+    let mut pairs = SmallVec::new();
+    let distance = |(old, new): &(CounterId, CounterId)| old.distance(*new);
+    while let Some(&(old, new)) = candidates.iter().min_by(|one, two| distance(one).total_cmp(&distance(two)))
+    {
+        candidates.retain(|(other_old, other_new)| *other_old != old && *other_new != new);
+        pairs.push((old, new));
+    }
+    pairs
+}
+
+impl Handover {
+    /// Longer than a rolling deploy, and than a request.
+    const REMEMBERED_FOR: Micros = 3600 * 1_000_000;
+
+    /// Whether `heir` has had its start from `giver` already, so that they are taking turns.
+    pub fn is_repeated(self, giver: CounterId, heir: CounterId, now: Micros) -> bool {
+        self.heir == heir && self.is_remembered(giver, now)
+    }
+
+    pub fn is_remembered(self, giver: CounterId, now: Micros) -> bool {
+        now < self.at + giver.period().max(Self::REMEMBERED_FOR)
+    }
+}

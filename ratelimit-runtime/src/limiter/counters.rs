@@ -1,0 +1,173 @@
+//! Names each limit's counter by what it counts, and carries counters from one config to the next.
+
+use std::sync::Arc;
+
+use ahash::HashMap;
+use smallvec::SmallVec;
+
+use super::compiled::CompiledLimit;
+use crate::{
+    algorithm::{Variant, successions},
+    policy::is_fit_name,
+    store::{Counter, Lineup, Shared, Terms},
+};
+
+/// Every counter of a limiter, by family: a policy's time-based or concurrency limits on one kind of key.
+#[derive(Default)]
+pub(super) struct Families {
+    members: HashMap<Arc<str>, Vec<Member>>,
+    /// Those of each plan.
+    slots: HashMap<Arc<str>, Vec<Arc<Counter>>>,
+    /// Left for when the config is known to be valid.
+    successions: Vec<Succession>,
+}
+
+#[derive(Clone)]
+struct Member {
+    terms: Terms,
+    counter: Arc<Counter>,
+    /// No limit uses it, and it is kept until it has drained.
+    is_retired: bool,
+}
+
+/// A counter goes on under another window, with its waiters and its pending permits.
+struct Succession {
+    heir: Member,
+    /// Takes a copy of the usage, in case the old window comes back.
+    retired: Member,
+    /// The heir's window has come back, and this was its copy.
+    returning: Option<Arc<Counter>>,
+}
+
+/// Sets the variants of limits that apply together, and returns their indices by family.
+///
+/// Limits that are alike in window and variant go by their names, and only then by their order.
+pub(super) fn into_families(limits: &mut [CompiledLimit]) -> SmallVec<[SmallVec<[usize; 2]>; 2]> {
+    let mut families = SmallVec::<[SmallVec<[usize; 2]>; 2]>::new();
+    for index in 0..limits.len() {
+        let CompiledLimit { terms, options, .. } = &mut limits[index];
+        terms.rule.variant =
+            Variant::new(options.cost.is_some(), options.count_if.is_some(), options.report_only);
+        let family_of = |index: usize| (limits[index].terms.rule.is_timed(), &limits[index].key.kind);
+        match families.iter_mut().find(|family| family_of(family[0]) == family_of(index)) {
+            Some(family) => family.push(index),
+            None => families.push(SmallVec::from_slice(&[index])),
+        }
+    }
+    for family in families.iter().filter(|family| family.len() > 1) {
+        let places: Vec<_> = family
+            .iter()
+            .map(|&it| (limits[it].terms.rule.counter(), limits[it].options.name.clone(), it))
+            .collect();
+        for place @ (id, _, index) in &places {
+            let twins = places.iter().filter(|other| other.0 == *id && *other < place).map(|_| 1).sum();
+            limits[*index].terms.rule.variant = id.variant().after(twins);
+        }
+    }
+    families
+}
+
+/// What is wrong with the names of limits that apply together.
+pub(super) fn misnamed(limits: &[CompiledLimit]) -> Option<String> {
+    let names = limits.iter().filter_map(|limit| limit.options.name.as_deref());
+    names.clone().enumerate().find_map(|(index, name)| {
+        if !is_fit_name(name) {
+            return Some(format!(
+                "a limit's name must be 1 to 64 ASCII letters, digits or `-_.:/`, and not {name:?}"
+            ));
+        }
+        let is_repeated = names.clone().take(index).any(|earlier| earlier.eq_ignore_ascii_case(name));
+        is_repeated.then(|| format!("two of its limits are named {name:?}"))
+    })
+}
+
+/// Has the remote store keep a family's limits, other than local ones. `owner` names the policy or the plan.
+pub(super) fn share(limits: &mut [CompiledLimit], family: &[usize], owner: &str) {
+    let sort = if limits[family[0]].terms.rule.is_timed() { "t" } else { "c" };
+    let shared: SmallVec<[_; 2]> = (0..).zip(family).filter(|(_, it)| !limits[**it].options.local).collect();
+    let lineup = Arc::new(Lineup {
+        name: [owner, sort].concat().into(),
+        rules: shared.iter().map(|(_, it)| limits[**it].terms.rule).collect(),
+        ranks: shared.iter().map(|(rank, _)| *rank).collect(),
+    });
+    for (index, (_, &limit)) in shared.into_iter().enumerate() {
+        limits[limit].shared = Some(Shared { lineup: lineup.clone(), index });
+    }
+}
+
+impl Families {
+    /// The counters for a family's limits. Those of `previous` are not touched yet.
+    pub fn assign(
+        &mut self,
+        previous: Option<&Self>,
+        family: &Arc<str>,
+        wanted: &[Terms],
+        create: impl Fn() -> Arc<Counter>,
+    ) -> Vec<Arc<Counter>> {
+        let mut former = previous.and_then(|it| it.members.get(family)).cloned().unwrap_or_default();
+        let before: Vec<_> =
+            former.iter().filter(|it| !it.is_retired).map(|it| it.terms.rule.counter()).collect();
+        let after: Vec<_> = wanted.iter().map(|terms| terms.rule.counter()).collect();
+        let pairs = successions(&before, &after);
+        let mut take =
+            |id| Some(former.swap_remove(former.iter().position(|it| it.terms.rule.counter() == id)?));
+
+        let (members, mut counters) = (self.members.entry(family.clone()).or_default(), Vec::new());
+        for (&terms, id) in wanted.iter().zip(after) {
+            let own = take(id).map(|own| own.counter);
+            let replaced = pairs.iter().find(|(_, heir)| *heir == id).and_then(|(old, _)| take(*old));
+            let counter =
+                replaced.as_ref().map(|it| it.counter.clone()).or(own.clone()).unwrap_or_else(&create);
+            let heir = Member { terms, counter: counter.clone(), is_retired: false };
+            if let Some(replaced) = replaced.filter(|_| terms.rule.is_timed()) {
+                let retired = Member { counter: create(), is_retired: true, ..replaced };
+                members.push(retired.clone());
+                self.successions.push(Succession { heir: heir.clone(), retired, returning: own });
+            }
+            members.push(heir);
+            counters.push(counter);
+        }
+        members.extend(retire(former));
+        counters
+    }
+
+    pub fn slots(
+        &mut self,
+        previous: Option<&Self>,
+        plan: &Arc<str>,
+        create: impl FnOnce() -> Vec<Arc<Counter>>,
+    ) -> Vec<Arc<Counter>> {
+        let slots = previous.and_then(|it| it.slots.get(plan)).cloned().unwrap_or_else(create);
+        self.slots.insert(plan.clone(), slots.clone());
+        slots
+    }
+
+    /// Keeps the counters of `previous` whose limits and plans are gone.
+    pub fn keep_the_rest(&mut self, previous: &Self) {
+        for (plan, slots) in previous.slots.iter().filter(|(_, slots)| slots.iter().any(|it| !it.is_empty()))
+        {
+            self.slots.entry(plan.clone()).or_insert_with(|| slots.clone());
+        }
+        for (family, members) in &previous.members {
+            if !self.members.contains_key(family) && retire(members.clone()).next().is_some() {
+                self.members.insert(family.clone(), retire(members.clone()).collect());
+            }
+        }
+    }
+
+    /// Has each counter that goes on under another window leave a copy behind.
+    pub fn hand_over(&self) {
+        for Succession { heir, retired, returning } in &self.successions {
+            retired.counter.declare(&retired.terms, None);
+            retired.counter.inherit(&retired.terms.rule, &heir.counter);
+            heir.counter.declare(&heir.terms, None);
+            returning.as_ref().inspect(|returning| heir.counter.inherit(&heir.terms.rule, returning));
+        }
+    }
+}
+
+/// One that was in use until now stays even if empty, since requests in flight may yet spend from it.
+fn retire(members: Vec<Member>) -> impl Iterator<Item = Member> {
+    let kept = members.into_iter().filter(|it| !(it.is_retired && it.counter.is_empty()));
+    kept.map(|member| Member { is_retired: true, ..member })
+}

@@ -1,0 +1,49 @@
+//! What a backend can be asked to do with a key.
+
+use super::{lineup::Shared, record::Record};
+use crate::algorithm::{Micros, Receipt, Stamp};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    Read,
+    /// Spends from every entry, or from none.
+    Spend,
+    Reset,
+    /// Counts permits that passed at this time without the backend, whether or not they fit.
+    Charge(Micros),
+    /// Changes a grant to this many permits.
+    Settle(Receipt, u64),
+    /// Adds a lease that began without the backend.
+    Hold,
+    Renew,
+    Release,
+}
+
+/// What an action is done with.
+#[derive(Clone, Debug)]
+pub(crate) struct Item {
+    pub limit: Shared,
+    pub permits: u64,
+    /// For a concurrency permit, or pending ones. It is unique in this store.
+    pub lease: Option<usize>,
+}
+
+impl Action {
+    /// Whether it tells of something that has happened, rather than asks.
+    pub fn is_change(self) -> bool {
+        matches!(self, Self::Charge(_) | Self::Settle(..) | Self::Hold | Self::Release)
+    }
+
+    /// Does to `record` what a backend does, unless that is for the backend to decide.
+    pub fn apply(self, Item { limit, permits, .. }: &Item, record: &mut Record, now: Micros) {
+        let (rules, index) = (&limit.lineup.rules, limit.index);
+        match self {
+            Self::Reset => record.reset(rules, index, now),
+            Self::Charge(at) => {
+                record.usage(rules, index, now).charge(limit.rule(), now, Stamp { at, count: *permits })
+            }
+            Self::Settle(receipt, used) => record.settle(rules, index, now, receipt, *permits, used),
+            Self::Read | Self::Spend | Self::Hold | Self::Renew | Self::Release => {}
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! What this process did to one key that the backend has yet to confirm.
+//!
+//! However long an outage lasts, a key has one charge for each segment of its limits, and a few
+//! changes for each request in flight.
+
+use std::collections::VecDeque;
+
+use super::{
+    action::{Action, Item},
+    record::Record,
+};
+use crate::algorithm::{Algorithm, Meter, Micros};
+
+/// Changes are numbered in the order in which they were made.
+pub(super) type Serial = u64;
+
+#[derive(Default)]
+pub(super) struct Changes {
+    list: VecDeque<Change>,
+    issued: Serial,
+    /// The latest that was sent.
+    sent: Serial,
+}
+
+struct Change {
+    serial: Serial,
+    action: Action,
+    item: Item,
+}
+
+impl Changes {
+    pub fn is_empty(&self) -> bool {
+        self.list.is_empty()
+    }
+
+    pub fn has_unsent(&self) -> bool {
+        self.list.back().is_some_and(|change| change.serial > self.sent)
+    }
+
+    /// Whether losing these would keep permits from a client.
+    pub fn give_back(&self) -> bool {
+        self.list.iter().any(|change| !matches!(change.action, Action::Charge(_)))
+    }
+
+    pub fn is_sent(&self, serial: Serial) -> bool {
+        serial <= self.sent
+    }
+
+    pub fn push(&mut self, action: Action, item: Item) -> Serial {
+        self.issued += 1;
+        self.list.push_back(Change { serial: self.issued, action, item });
+        self.issued
+    }
+
+    fn find_unsent(&self, wanted: impl Fn(&Change) -> bool) -> Option<usize> {
+        let unsent = self.list.iter().enumerate().rev().take_while(|(_, change)| change.serial > self.sent);
+        unsent.filter(|(_, change)| wanted(change)).map(|(index, _)| index).next()
+    }
+
+    /// Adds a charge dated `at`, to an earlier one if they come back together. `used` includes it.
+    pub fn charge(&mut self, item: Item, at: Micros, used: u64) -> Serial {
+        let rule = *item.limit.rule();
+        let goes_with = |earlier: Micros| match rule.algorithm {
+            Algorithm::FixedWindow => earlier == at,
+            Algorithm::SlidingWindow => earlier / rule.pace == at / rule.pace,
+            _ => true,
+        };
+        let date = |change: &Change| match change.action {
+            Action::Charge(at) if change.item.limit == item.limit => Some(at),
+            _ => None,
+        };
+        if let Some(index) = self.find_unsent(|change| date(change).is_some_and(goes_with)) {
+            let change = &mut self.list[index];
+            (change.action, change.item.permits) =
+                (Action::Charge(at), used.min(change.item.permits + item.permits));
+            return change.serial;
+        }
+        let sent = self.sent;
+        self.list.retain(|change| {
+            change.serial <= sent || date(change).is_none_or(|date| at < date + rule.window)
+        });
+        self.push(Action::Charge(at), item)
+    }
+
+    /// Takes permits off a charge that was not sent. One that is gone had run out.
+    pub fn uncharge(&mut self, serial: Serial, permits: u64) {
+        if let Some(index) = self.find_unsent(|change| change.serial == serial) {
+            match self.list[index].item.permits.saturating_sub(permits) {
+                0 => drop(self.list.remove(index)),
+                rest => self.list[index].item.permits = rest,
+            }
+        }
+    }
+
+    pub fn drop_charges(&mut self, like: &Item) {
+        let is_like =
+            |change: &Change| matches!(change.action, Action::Charge(_)) && change.item.limit == like.limit;
+        while let Some(index) = self.find_unsent(is_like) {
+            self.list.remove(index);
+        }
+    }
+
+    pub fn release(&mut self, item: Item) {
+        match self.find_unsent(|change| change.action == Action::Hold && change.item.lease == item.lease) {
+            Some(index) => drop(self.list.remove(index)),
+            None => drop(self.push(Action::Release, item)),
+        }
+    }
+
+    /// Passes on those that were not sent. `record` has them all.
+    pub fn send(&mut self, record: &mut Record, now: Micros, mut send: impl FnMut(Action, Item)) {
+        let sent = std::mem::replace(&mut self.sent, self.issued);
+        let first = self.list.partition_point(|change| change.serial <= sent);
+        for Change { action, item, .. } in self.list.range_mut(first..) {
+            let rule = item.limit.rule();
+            // A bucket has refilled since, which the backend cannot tell from one sum.
+            if let (Action::Charge(_), Algorithm::TokenBucket) = (*action, rule.algorithm)
+                && let Some(tally) = record.tallies.iter_mut().find(|it| it.rule.counter() == rule.counter())
+            {
+                tally.usage.expire(&tally.rule, now);
+                item.permits = item.permits.min(tally.usage.used(&tally.rule, now));
+            }
+            send(*action, item.clone());
+        }
+    }
+
+    /// The backend is done with the oldest.
+    pub fn confirm(&mut self) {
+        self.list.pop_front();
+        if self.list.is_empty() {
+            self.list.shrink_to_fit();
+        }
+    }
+
+    /// Adds them to a record from the backend.
+    pub fn replay(&self, record: &mut Record, now: Micros) {
+        self.list.iter().for_each(|change| change.action.apply(&change.item, record, now));
+    }
+}

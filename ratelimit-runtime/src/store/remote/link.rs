@@ -1,0 +1,201 @@
+//! The way between requests and the task that talks to the backend.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
+        mpsc::{SyncSender, sync_channel},
+    },
+    time::{Duration, SystemTime},
+};
+
+use smallvec::{SmallVec, smallvec};
+use tokio::sync::{
+    mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},
+    oneshot,
+};
+
+use super::{
+    action::{Action, Item},
+    changes::Serial,
+    lineup::Shared,
+    view::{Name, View},
+    views::Views,
+};
+use crate::{
+    algorithm::{Micros, Receipt, micros},
+    store::{Clock, decision::Partition},
+};
+
+/// How long the end of a limiter waits for its last changes to arrive.
+const CLOSING_TIME: Duration = Duration::from_secs(1);
+
+pub(crate) struct Link {
+    pub views: Views,
+    /// While this is `false`, no request waits for the backend.
+    pub is_available: AtomicBool,
+    /// Whether entries with different keys can be in one job.
+    pub is_atomic_across_keys: AtomicBool,
+    /// The backend keeps real time, whichever clock the limiter has.
+    pub clock: Clock,
+    /// From our time to the backend's, as last heard. It wraps.
+    pub skew: AtomicU64,
+    leases_issued: AtomicUsize,
+    /// Requests in flight bound what is in it.
+    outbox: UnboundedSender<Mail>,
+}
+
+pub(crate) enum Mail {
+    Job(Job),
+    Changed(Arc<View>),
+    /// Nothing more will come. Dropping this lets the process end.
+    Close(SyncSender<()>),
+}
+
+pub(crate) struct Job {
+    pub action: Action,
+    pub entries: SmallVec<[Entry; 1]>,
+    /// Dropped unanswered if the backend fails, or is late.
+    pub caller: Option<oneshot::Sender<Answer>>,
+}
+
+/// One key's part in a job.
+#[derive(Clone)]
+pub(crate) struct Entry {
+    pub view: Arc<View>,
+    pub item: Item,
+}
+
+/// What the backend made of a job.
+pub(crate) struct Outcome {
+    pub is_spent: bool,
+    /// By the backend's clock.
+    pub at: Micros,
+    /// For each entry, the permits that were then in use.
+    pub used: SmallVec<[u64; 2]>,
+}
+
+pub(crate) enum Answer {
+    Spent(Uncollected),
+    /// With the first entry that did not fit.
+    Unspent(usize),
+}
+
+/// Permits that go back unless they are collected. That is how a late reply is settled.
+pub(crate) struct Uncollected {
+    link: Arc<Link>,
+    pub grants: SmallVec<[(Entry, Receipt); 1]>,
+}
+
+/// Keeps the backend's task going. The limiter has one, and so has each lease.
+pub(super) struct Session(pub Arc<Link>);
+
+impl Link {
+    pub fn new(is_available: bool) -> (Arc<Self>, UnboundedReceiver<Mail>) {
+        let ((outbox, inbox), clock) = (unbounded_channel(), Clock::default());
+        let unix_time = micros(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        let link = Self {
+            views: Views::new(),
+            is_available: is_available.into(),
+            is_atomic_across_keys: false.into(),
+            clock,
+            skew: unix_time.wrapping_sub(clock.now()).into(),
+            leases_issued: 0.into(),
+            outbox,
+        };
+        (Arc::new(link), inbox)
+    }
+
+    pub fn view(&self, limit: &Shared, key: Partition) -> Arc<View> {
+        self.views.find_or_add(Name::new(limit, key), self.clock.now(), self.skew.load(Relaxed))
+    }
+
+    pub(super) fn new_lease(&self) -> usize {
+        self.leases_issued.fetch_add(1, Relaxed)
+    }
+
+    /// `None` if no answer came in time. The job runs after all that were sent before it.
+    pub(super) async fn ask(&self, action: Action, entries: SmallVec<[Entry; 1]>) -> Option<Answer> {
+        let (caller, answer) = self.is_available.load(Relaxed).then(oneshot::channel)?;
+        self.outbox.send(Mail::Job(Job { action, entries, caller: Some(caller) })).ok()?;
+        answer.await.ok()
+    }
+
+    pub(super) fn tell_changed(&self, view: Arc<View>) {
+        // After an outage the backend looks for them all.
+        if self.is_available.load(Relaxed) {
+            let _ = self.outbox.send(Mail::Changed(view));
+        }
+    }
+
+    pub(super) fn settle(&self, entry: &Entry, receipt: Receipt, charge: Option<Serial>, used: u64) {
+        if entry.item.limit.rule().is_timed() && used != entry.item.permits {
+            let item = Item { lease: None, ..entry.item.clone() };
+            entry.view.settle(item, receipt, charge, used, self.clock.now());
+            self.tell_changed(entry.view.clone());
+        }
+    }
+
+    pub(super) fn release(&self, Entry { view, item }: &Entry) {
+        if item.lease.is_some() {
+            view.release(item.clone());
+            self.tell_changed(view.clone());
+        }
+    }
+
+    /// Adds a job for each of a view's changes that has not been sent.
+    pub fn collect_changes(&self, view: &Arc<View>, jobs: &mut Vec<Job>) {
+        view.send_changes(self.clock.now(), |action, item| {
+            jobs.push(Job::unattended(action, Entry { view: view.clone(), item }));
+        });
+    }
+}
+
+impl Job {
+    pub fn unattended(action: Action, entry: Entry) -> Self {
+        Self { action, entries: smallvec![entry], caller: None }
+    }
+
+    /// Tells the views that the backend is done with this job. With no outcome, it never will be.
+    pub fn confirm(&self, outcome: Option<&Outcome>) {
+        let is_spent = outcome.is_some_and(|outcome| outcome.is_spent);
+        let concerned = |entry: &&Entry| self.action.is_change() || is_spent && entry.item.lease.is_some();
+        self.entries.iter().filter(concerned).for_each(|entry| entry.view.confirm(self.action));
+    }
+
+    pub fn answer(self, link: &Arc<Link>, Outcome { is_spent, at, used }: Outcome) {
+        let mut entries = self.entries.into_iter().zip(used);
+        let answer = if is_spent {
+            let grants = entries.map(|(entry, used)| {
+                let rule = *entry.item.limit.rule();
+                (entry, Receipt { at, used, pace: rule.pace, algorithm: rule.algorithm })
+            });
+            Answer::Spent(Uncollected { link: link.clone(), grants: grants.collect() })
+        } else {
+            let is_over = |(Entry { item, .. }, used): (Entry, u64)| {
+                item.permits > item.limit.rule().capacity.saturating_sub(used)
+            };
+            Answer::Unspent(entries.position(is_over).unwrap_or(0))
+        };
+        self.caller.map(|caller| caller.send(answer));
+    }
+}
+
+impl Drop for Uncollected {
+    fn drop(&mut self) {
+        for (entry, receipt) in &self.grants {
+            self.link.settle(entry, *receipt, None, 0);
+            self.link.release(entry);
+        }
+    }
+}
+
+impl Drop for Session {
+    /// Waits, since the process may be about to end. The backend's task has a thread of its own.
+    fn drop(&mut self) {
+        let (closing, closed) = sync_channel(0);
+        if self.0.outbox.send(Mail::Close(closing)).is_ok() {
+            let _ = closed.recv_timeout(CLOSING_TIME);
+        }
+    }
+}
