@@ -153,13 +153,14 @@ struct Damage {
     /// Each time that Redis had lost what it was told before.
     losses: Vec<Instant>,
     changed_counter: bool,
-    done: Vec<String>,
+    done: Vec<(u8, &'static str)>,
 }
 
 /// Changes the server for a standby. If that `lags`, it has missed the last moments.
 fn fail_over(primary: &mut Redis, relays: &[&Relay], lags: bool) {
     primary.run("CONFIG SET repl-diskless-sync-delay 0");
-    let standby = Redis::start(&[&format!("replicaof 127.0.0.1 {}", primary.port)]);
+    let standby = Redis::start(&[]);
+    standby.run(&format!("REPLICAOF 127.0.0.1 {}", primary.port));
     let is_in_step = || {
         let mark = fastrand::u64(..).to_string();
         primary.run(&format!("SET mark {mark}"));
@@ -222,7 +223,7 @@ fn make_trouble(run: &Run, redis: &mut Redis, random: &mut Rng) -> (Damage, Limi
             _ => {}
         }
         to_deploy.pop().inspect(|replica| deploy(replica, limits));
-        damage.done.push(format!("{choice}: {limits:?}"));
+        damage.done.push((choice, limits.algorithm));
     }
     to_deploy.into_iter().for_each(|replica| deploy(replica, limits));
     relays.iter().for_each(|relay| relay.behave());
@@ -320,7 +321,7 @@ async fn run(seed: u64) {
             .await
             .unwrap();
     traffic.await.unwrap();
-    let case = format!("seed {seed}, from {limits:?}, {:#?}", outcome.0);
+    let case = format!("seed {seed}, from {limits:?}, {:?}", outcome.0);
     check_what_passed(&run, &outcome.0, &case);
     for Replica { limiter, seen, .. } in &run.replicas {
         // An idle replica finds out what became of its connection when it next asks.

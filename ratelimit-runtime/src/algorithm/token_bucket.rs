@@ -30,8 +30,9 @@ impl TokenBucket {
         Self { forgiven, ..self }
     }
 
-    pub fn forgiven(&self) -> u64 {
-        self.forgiven
+    /// To the nearest, since a refund can leave a sliver that another algorithm would keep for a window.
+    pub fn whole_tokens_owed(&self, rule: &Rule, now: Micros) -> u64 {
+        divide_up(self.debt(rule, now).saturating_sub((rule.window / 2).into()), rule.window) + self.forgiven
     }
 
     #[inline]

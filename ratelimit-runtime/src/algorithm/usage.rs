@@ -42,8 +42,12 @@ impl Usage {
             }
             _ if new.algorithm == old.algorithm => None,
             Self::FixedWindow(window) => Some(Stamp { at: window.0.at, count: used }),
-            Self::SlidingWindow(window) => Some(Stamp { at: window.oldest().at, count: used }),
-            Self::TokenBucket(bucket) => Some(Stamp { at: now, count: used + bucket.forgiven() }),
+            Self::SlidingWindow(window) => {
+                // From before the segment's first grant, which could not be refunded otherwise.
+                let at = window.oldest().at;
+                Some(Stamp { at: at - (at % old.pace).min(old.window / 100), count: used })
+            }
+            Self::TokenBucket(bucket) => Some(Stamp { at: now, count: bucket.whole_tokens_owed(old, now) }),
             Self::Concurrency(_) => None,
         };
         if let Some(all) = all {

@@ -5,7 +5,10 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 use super::wire::{Envelope, Request};
-use crate::store::{decision::Partition, remote::Job};
+use crate::store::{
+    decision::Partition,
+    remote::{Job, Link},
+};
 
 /// Keeps a call to about a third of a millisecond of the server's time.
 const ENTRIES_PER_CALL: usize = 128;
@@ -72,7 +75,7 @@ impl Call {
     }
 
     /// Takes the call as done, with no outcome.
-    pub fn give_up(self) {
-        self.jobs.iter().for_each(|job| job.confirm(None));
+    pub fn give_up(self, link: &Link) {
+        self.jobs.iter().for_each(|job| job.confirm(link, None));
     }
 }

@@ -234,9 +234,10 @@ local function adapt(tally, new)
     set_usage(tally, at, tally.count + tally.forgiven + floor(part / new.window), part % new.window, 0, '')
   elseif old.algorithm ~= new.algorithm then
     if old.algorithm == BUCKET then
-      permits, at = permits + tally.forgiven, now
-    elseif #tally.earlier > 0 then
-      at = take('<d', tally.earlier)
+      permits, at = tally.count + (tally.part > old.window / 2 and 1 or 0) + tally.forgiven, now
+    elseif old.algorithm == SLIDING then
+      at = #tally.earlier > 0 and take('<d', tally.earlier) or at
+      at = at - min(at % old.pace, floor(old.window / 100))
     end
     set_usage(tally, now, 0, 0, 0, '')
     charge(tally, permits, at)

@@ -236,7 +236,7 @@ impl Worker {
             Ok(reply) => self.deliver(call, reply),
             // While a slot moves, a call's keys must all exist, or be only one.
             Err(failure) if failure.is_slot_moving() => match call {
-                Call { receipt: None, .. } => call.give_up(),
+                Call { receipt: None, .. } => call.give_up(&self.link),
                 Call { is_resent: false, jobs, since, .. } => {
                     for job in jobs {
                         self.make_call(vec![job], since, false);
@@ -258,7 +258,7 @@ impl Worker {
         let ours = self.link.clock.now();
         self.link.skew.store(reply.now.wrapping_sub(ours), Relaxed);
         for (job, outcome) in jobs.iter().zip(&reply.outcomes) {
-            job.confirm(outcome.as_ref());
+            job.confirm(&self.link, outcome.as_ref());
             let granted = job.entries.iter().filter(|_| outcome.as_ref().is_some_and(|it| it.is_spent));
             self.leases.extend(granted.filter_map(|entry| Some((entry.item.lease?, entry.clone()))));
         }
@@ -342,7 +342,7 @@ impl Worker {
                     call.is_resent = true;
                     self.send(number, call);
                 } else {
-                    call.give_up();
+                    call.give_up(&self.link);
                 }
             }
             self.to_write_back = self.link.views.with_unsent_changes();

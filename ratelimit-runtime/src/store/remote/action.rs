@@ -29,11 +29,6 @@ pub(crate) struct Item {
 }
 
 impl Action {
-    /// Whether it tells of something that has happened, rather than asks.
-    pub fn is_change(self) -> bool {
-        matches!(self, Self::Charge(_) | Self::Settle(..) | Self::Hold | Self::Release)
-    }
-
     /// Does to `record` what a backend does, unless that is for the backend to decide.
     pub fn apply(self, Item { limit, permits, .. }: &Item, record: &mut Record, now: Micros) {
         let (rules, index) = (&limit.lineup.rules, limit.index);

@@ -17,6 +17,9 @@ pub(super) type Serial = u64;
 #[derive(Default)]
 pub(super) struct Changes {
     list: VecDeque<Change>,
+    /// Each undoes the change whose number it has, and waits until that is confirmed. Calls can
+    /// overtake each other when one has to be sent again.
+    held_back: Vec<Change>,
     issued: Serial,
     /// The latest that was sent.
     sent: Serial,
@@ -39,7 +42,7 @@ impl Changes {
 
     /// Whether losing these would keep permits from a client.
     pub fn give_back(&self) -> bool {
-        self.list.iter().any(|change| !matches!(change.action, Action::Charge(_)))
+        self.list.iter().chain(&self.held_back).any(|change| !matches!(change.action, Action::Charge(_)))
     }
 
     pub fn is_sent(&self, serial: Serial) -> bool {
@@ -84,7 +87,7 @@ impl Changes {
 
     /// Takes permits off a charge that was not sent. One that is gone had run out.
     pub fn uncharge(&mut self, serial: Serial, permits: u64) {
-        if let Some(index) = self.find_unsent(|change| change.serial == serial) {
+        if let Some(index) = self.position(serial) {
             match self.list[index].item.permits.saturating_sub(permits) {
                 0 => drop(self.list.remove(index)),
                 rest => self.list[index].item.permits = rest,
@@ -100,18 +103,31 @@ impl Changes {
         }
     }
 
+    /// Adds a change that must come after the one numbered `earlier`.
+    pub fn push_after(&mut self, earlier: Option<Serial>, action: Action, item: Item) {
+        match earlier.filter(|earlier| self.position(*earlier).is_some()) {
+            Some(serial) => self.held_back.push(Change { serial, action, item }),
+            None => drop(self.push(action, item)),
+        }
+    }
+
+    fn position(&self, serial: Serial) -> Option<usize> {
+        self.list.binary_search_by_key(&serial, |change| change.serial).ok()
+    }
+
     pub fn release(&mut self, item: Item) {
-        match self.find_unsent(|change| change.action == Action::Hold && change.item.lease == item.lease) {
-            Some(index) => drop(self.list.remove(index)),
-            None => drop(self.push(Action::Release, item)),
+        let is_hold = |change: &Change| change.action == Action::Hold && change.item.lease == item.lease;
+        match self.list.iter().rposition(is_hold).map(|index| (index, self.list[index].serial)) {
+            Some((index, hold)) if !self.is_sent(hold) => drop(self.list.remove(index)),
+            hold => self.push_after(hold.map(|(_, serial)| serial), Action::Release, item),
         }
     }
 
     /// Passes on those that were not sent. `record` has them all.
-    pub fn send(&mut self, record: &mut Record, now: Micros, mut send: impl FnMut(Action, Item)) {
+    pub fn send(&mut self, record: &mut Record, now: Micros, mut send: impl FnMut(Serial, Action, Item)) {
         let sent = std::mem::replace(&mut self.sent, self.issued);
         let first = self.list.partition_point(|change| change.serial <= sent);
-        for Change { action, item, .. } in self.list.range_mut(first..) {
+        for Change { serial, action, item } in self.list.range_mut(first..) {
             let rule = item.limit.rule();
             // A bucket has refilled since, which the backend cannot tell from one sum.
             if let (Action::Charge(_), Algorithm::TokenBucket) = (*action, rule.algorithm)
@@ -120,13 +136,18 @@ impl Changes {
                 tally.usage.expire(&tally.rule, now);
                 item.permits = item.permits.min(tally.usage.used(&tally.rule, now));
             }
-            send(*action, item.clone());
+            send(*serial, *action, item.clone());
         }
     }
 
-    /// The backend is done with the oldest.
-    pub fn confirm(&mut self) {
-        self.list.pop_front();
+    /// The backend is done with a change.
+    pub fn confirm(&mut self, serial: Serial) {
+        self.position(serial).and_then(|index| self.list.remove(index));
+        for Change { action, item, .. } in
+            self.held_back.extract_if(.., |it| it.serial == serial).collect::<Vec<_>>()
+        {
+            self.push(action, item);
+        }
         if self.list.is_empty() {
             self.list.shrink_to_fit();
         }
@@ -134,6 +155,9 @@ impl Changes {
 
     /// Adds them to a record from the backend.
     pub fn replay(&self, record: &mut Record, now: Micros) {
-        self.list.iter().for_each(|change| change.action.apply(&change.item, record, now));
+        self.list
+            .iter()
+            .chain(&self.held_back)
+            .for_each(|change| change.action.apply(&change.item, record, now));
     }
 }

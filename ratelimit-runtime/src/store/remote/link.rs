@@ -55,6 +55,8 @@ pub(crate) enum Mail {
 pub(crate) struct Job {
     pub action: Action,
     pub entries: SmallVec<[Entry; 1]>,
+    /// Unless it is a question, or a renewal.
+    change: Option<Serial>,
     /// Dropped unanswered if the backend fails, or is late.
     pub caller: Option<oneshot::Sender<Answer>>,
 }
@@ -117,7 +119,7 @@ impl Link {
     /// `None` if no answer came in time. The job runs after all that were sent before it.
     pub(super) async fn ask(&self, action: Action, entries: SmallVec<[Entry; 1]>) -> Option<Answer> {
         let (caller, answer) = self.is_available.load(Relaxed).then(oneshot::channel)?;
-        self.outbox.send(Mail::Job(Job { action, entries, caller: Some(caller) })).ok()?;
+        self.outbox.send(Mail::Job(Job { action, entries, change: None, caller: Some(caller) })).ok()?;
         answer.await.ok()
     }
 
@@ -145,22 +147,30 @@ impl Link {
 
     /// Adds a job for each of a view's changes that has not been sent.
     pub fn collect_changes(&self, view: &Arc<View>, jobs: &mut Vec<Job>) {
-        view.send_changes(self.clock.now(), |action, item| {
-            jobs.push(Job::unattended(action, Entry { view: view.clone(), item }));
+        view.send_changes(self.clock.now(), |serial, action, item| {
+            jobs.push(Job {
+                change: Some(serial),
+                ..Job::unattended(action, Entry { view: view.clone(), item })
+            });
         });
     }
 }
 
 impl Job {
     pub fn unattended(action: Action, entry: Entry) -> Self {
-        Self { action, entries: smallvec![entry], caller: None }
+        Self { action, entries: smallvec![entry], change: None, caller: None }
     }
 
     /// Tells the views that the backend is done with this job. With no outcome, it never will be.
-    pub fn confirm(&self, outcome: Option<&Outcome>) {
+    pub fn confirm(&self, link: &Link, outcome: Option<&Outcome>) {
         let is_spent = outcome.is_some_and(|outcome| outcome.is_spent);
-        let concerned = |entry: &&Entry| self.action.is_change() || is_spent && entry.item.lease.is_some();
-        self.entries.iter().filter(concerned).for_each(|entry| entry.view.confirm(self.action));
+        for Entry { view, item } in &self.entries {
+            if (self.change.is_some() || is_spent && item.lease.is_some())
+                && view.confirm(self.action, self.change)
+            {
+                link.tell_changed(view.clone());
+            }
+        }
     }
 
     pub fn answer(self, link: &Arc<Link>, Outcome { is_spent, at, used }: Outcome) {

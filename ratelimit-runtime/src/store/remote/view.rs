@@ -189,7 +189,7 @@ impl View {
         match charge.filter(|charge| !state.changes.is_sent(*charge)) {
             Some(charge) if used < item.permits => state.changes.uncharge(charge, item.permits - used),
             Some(_) => drop(state.charge(Item { permits: used - item.permits, ..item })),
-            None => drop(state.changes.push(action, item)),
+            None => state.changes.push_after(charge, action, item),
         }
     }
 
@@ -227,7 +227,7 @@ impl View {
         self.state.lock().changes.has_unsent()
     }
 
-    pub(super) fn send_changes(&self, ours: Micros, send: impl FnMut(Action, Item)) {
+    pub(super) fn send_changes(&self, ours: Micros, send: impl FnMut(Serial, Action, Item)) {
         let state = &mut *self.state.lock();
         if state.changes.has_unsent() {
             let now = state.advance_to(ours);
@@ -235,8 +235,8 @@ impl View {
         }
     }
 
-    /// The backend is done with a change, or has granted a lease.
-    pub(super) fn confirm(&self, action: Action) {
+    /// The backend is done with a change, or has granted a lease. Says whether there is more to send.
+    pub(super) fn confirm(&self, action: Action, change: Option<Serial>) -> bool {
         let State { changes, leases, .. } = &mut *self.state.lock();
         match action {
             Action::Spend => (leases.held, leases.confirmed) = (leases.held + 1, leases.confirmed + 1),
@@ -244,9 +244,8 @@ impl View {
             Action::Release => leases.confirmed = leases.confirmed.saturating_sub(1),
             _ => {}
         }
-        if action.is_change() {
-            changes.confirm();
-        }
+        change.inspect(|change| changes.confirm(*change));
+        changes.has_unsent()
     }
 
     /// Takes in what the backend said at its time `now`, once all that it had done is confirmed.
