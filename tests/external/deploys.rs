@@ -117,7 +117,7 @@ fn restore_first_release(redis: &Redis) {
 #[tokio::test]
 async fn usage_that_the_first_release_stored_still_counts() {
     let redis = Redis::start(&[]);
-    let app = upgrade_cases::app(builder(patient(&redis.url()).await), upgrade_cases::policies());
+    let app = upgrade_cases::app(builder(patient(&redis.url()).await), &upgrade_cases::policies());
     restore_first_release(&redis);
     for (name, _) in upgrade_cases::policies() {
         let responses =

@@ -20,13 +20,10 @@ use crate::{
     support::{ALGORITHMS, Client},
 };
 
-const LIMIT: usize = 30;
-/// What the greedy client has used, as every replica knows, before the trouble starts.
-const HEAD_START: usize = 20;
-/// Above the limit, so that it is never the tightest.
-const AT_ONCE: usize = 40;
+/// Above any limit, so that it is never the tightest.
+const AT_ONCE: usize = 400;
 /// At most this many of a client's requests are under way at one moment.
-const IN_FLIGHT: usize = 12;
+const IN_FLIGHT: usize = 20;
 const DEADLINE: Duration = Duration::from_millis(30);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,6 +48,8 @@ impl Who {
 /// The policy of one deploy. Only a 401 counts, and nothing drains while the test runs.
 #[derive(Clone, Copy, Debug)]
 struct Limits {
+    /// Permits are taken ahead under the larger of the two.
+    count: usize,
     algorithm: &'static str,
     days: u64,
     has_burst_limit: bool,
@@ -65,10 +64,18 @@ impl Limits {
             self.has_burst_limit.then(|| limit("sliding_window", "limit = 9999\nwindow = '1s'".into()));
         let main = limit(
             self.algorithm,
-            format!("limit = {LIMIT}\nwindow = '{}d'\ncount_statuses = [401]\nmax_wait = '200ms'", self.days),
+            format!(
+                "limit = {}\nwindow = '{}d'\ncount_statuses = [401]\nmax_wait = '200ms'",
+                self.count, self.days
+            ),
         );
         let text = burst.unwrap_or_default() + &main + &limit("concurrency", format!("limit = {AT_ONCE}"));
         Config::from_toml(&text).unwrap()
+    }
+
+    /// What the greedy client has used, as every replica knows, before the trouble starts.
+    fn head_start(self) -> usize {
+        self.count * 4 / 5
     }
 
     /// Rules with the same one share a counter while they take turns.
@@ -95,8 +102,8 @@ struct Visit {
 }
 
 impl Replica {
-    async fn start(redis: &Redis, limits: Limits, seed: u64) -> Self {
-        let (relay, seen) = (Relay::to(redis.port, seed), Seen::default());
+    async fn start(redis: &Redis, limits: Limits, luck: u64) -> Self {
+        let (relay, seen) = (Relay::to(redis.port, luck), Seen::default());
         let store = RedisStore::connect(relay.url()).await.unwrap().deadline(DEADLINE);
         let limiter = builder(store).config(limits.config()).observer(seen.clone()).build().unwrap();
         Self { relay, app: serve(&limiter), limiter, seen, limits: limits.into() }
@@ -131,17 +138,18 @@ impl Run {
 
     async fn traffic(self: Arc<Self>, mut random: Rng) {
         let (mut requests, mut modest_failures) = (JoinSet::new(), 0);
-        for _ in 0..150 {
-            let who = *random.choice(&Who::ALL).unwrap();
-            let fails = who != Who::Honest
-                && random.u8(..4) > 0
-                && (who != Who::Modest || modest_failures < LIMIT - 5);
+        for step in 0..400 {
+            let who = *random.choice(&[Who::ALL, [Who::Greedy; 4]].concat()).unwrap();
+            let fails =
+                who != Who::Honest && random.u8(..4) > 0 && (who != Who::Modest || modest_failures < 25);
             modest_failures += usize::from(fails && who == Who::Modest);
             let (run, replica, millis) =
                 (self.clone(), random.usize(..3), *random.choice(&[0, 0, 5, 60]).unwrap());
             requests
                 .spawn(async move { run.visit(who, replica, if fails { 401 } else { 200 }, millis).await });
-            sleep(Duration::from_millis(random.u64(..16))).await;
+            if step % 2 == 0 {
+                sleep(Duration::from_millis(random.u64(..12))).await;
+            }
         }
         requests.join_all().await;
     }
@@ -171,7 +179,9 @@ fn fail_over(primary: &mut Redis, relays: &[&Relay], lags: bool) {
         standby.run("REPLICAOF NO ONE");
         std::thread::sleep(DEADLINE);
     }
-    relays.iter().for_each(|relay| relay.switch_to(standby.port));
+    for relay in relays {
+        relay.switch_to(standby.port);
+    }
     if !lags {
         is_in_step();
         standby.run("REPLICAOF NO ONE");
@@ -204,9 +214,9 @@ fn make_trouble(run: &Run, redis: &mut Redis, random: &mut Rng) -> (Damage, Limi
             29 | 30 => fail_over(redis, &relays, false),
             31 => {
                 if random.bool() {
-                    redis.restart()
+                    redis.restart();
                 } else {
-                    fail_over(redis, &relays, true)
+                    fail_over(redis, &relays, true);
                 }
                 damage.losses.push(Instant::now());
             }
@@ -225,27 +235,32 @@ fn make_trouble(run: &Run, redis: &mut Redis, random: &mut Rng) -> (Damage, Limi
         to_deploy.pop().inspect(|replica| deploy(replica, limits));
         damage.done.push((choice, limits.algorithm));
     }
-    to_deploy.into_iter().for_each(|replica| deploy(replica, limits));
-    relays.iter().for_each(|relay| relay.behave());
+    for replica in to_deploy {
+        deploy(replica, limits);
+    }
+    relays.into_iter().for_each(Relay::behave);
     (damage, limits)
 }
 
 /// No replica admits more than it knew to be left, and Redis itself no more than the limit.
-fn check_what_passed(run: &Run, damage: &Damage, case: &str) {
+fn check_what_passed(run: &Run, (damage, limits): &(Damage, Limits), case: &str) {
     let fresh_starts = (1 + damage.losses.len()) * (1 + usize::from(damage.changed_counter));
     let passed = |who, replica: Option<usize>| {
         run.count(|it| it.who == who && it.status == 401 && replica.is_none_or(|one| one == it.replica))
     };
     let decided_alone: usize = run.replicas.iter().map(|replica| replica.seen.store_failures()).sum();
-    for (who, known) in [(Who::Spent, LIMIT), (Who::Greedy, HEAD_START)] {
-        let left = if damage.losses.is_empty() { LIMIT - known } else { LIMIT };
+    for (who, known) in [(Who::Spent, limits.count), (Who::Greedy, limits.head_start())] {
+        let left = if damage.losses.is_empty() { limits.count - known } else { limits.count };
         assert!(
             passed(who, None) <= known + 3 * left * fresh_starts,
             "{who:?} passed {}: {case}",
             passed(who, None)
         );
-        assert!(passed(who, None) <= LIMIT * fresh_starts + decided_alone, "{who:?}: {case}");
-        assert!((0..3).all(|replica| passed(who, Some(replica)) <= LIMIT * fresh_starts), "{who:?}: {case}");
+        assert!(passed(who, None) <= limits.count * fresh_starts + decided_alone, "{who:?}: {case}");
+        assert!(
+            (0..3).all(|replica| passed(who, Some(replica)) <= limits.count * fresh_starts),
+            "{who:?}: {case}"
+        );
     }
 }
 
@@ -260,13 +275,15 @@ async fn check_the_aftermath(run: &Run, redis: &Redis, (damage, limits): &(Damag
         let in_doubt = run.count(|it| it.who == who && last_loss.is_some_and(|loss| it.began < *loss));
         let surely_kept =
             |it: &Visit| last_loss.is_none_or(|loss| it.began > *loss) && it.counter == limits.counter();
-        let least =
-            run.count(|it| failed(it) && surely_kept(it)).saturating_sub(in_doubt.min(IN_FLIGHT)).min(LIMIT);
-        let most = (run.count(failed) + in_doubt.min(IN_FLIGHT)).min(LIMIT);
+        let least = run
+            .count(|it| failed(it) && surely_kept(it))
+            .saturating_sub(in_doubt.min(IN_FLIGHT))
+            .min(limits.count);
+        let most = (run.count(failed) + in_doubt.min(IN_FLIGHT)).min(limits.count);
         loop {
             let address: std::net::IpAddr = who.address().parse().unwrap();
             let quota = handle.peek(address).await.unwrap().unwrap();
-            let used = LIMIT - usize::try_from(quota.remaining).unwrap();
+            let used = limits.count - usize::try_from(quota.remaining).unwrap();
             if (least..=most).contains(&used) {
                 break;
             }
@@ -294,22 +311,27 @@ async fn check_the_aftermath(run: &Run, redis: &Redis, (damage, limits): &(Damag
 
 async fn run(seed: u64) {
     let (mut random, mut redis) = (Rng::with_seed(seed), Redis::start(&[]));
-    let limits =
-        Limits { algorithm: random.choice(ALGORITHMS).unwrap(), days: 100, has_burst_limit: random.bool() };
+    let limits = Limits {
+        count: *random.choice(&[30, 400]).unwrap(),
+        algorithm: random.choice(ALGORITHMS).unwrap(),
+        days: 100,
+        has_burst_limit: random.bool(),
+    };
     let mut replicas = Vec::new();
     for _ in 0..3 {
         replicas.push(Replica::start(&redis, limits, random.u64(..)).await);
     }
     let run = Arc::new(Run { replicas, visits: Mutex::default() });
-    for (who, count) in [(Who::Spent, LIMIT), (Who::Greedy, HEAD_START)] {
+    for (who, count) in [(Who::Spent, limits.count), (Who::Greedy, limits.head_start())] {
         for _ in 0..count {
             assert_eq!(run.visit(who, 0, 401, 0).await, 401, "seed {seed}");
         }
         for Replica { limiter, .. } in &run.replicas {
             let (handle, address) =
                 (limiter.handle("p").unwrap(), who.address().parse::<std::net::IpAddr>().unwrap());
-            let is_known =
-                async || handle.peek(address).await.unwrap().unwrap().remaining == (LIMIT - count) as u64;
+            let is_known = async || {
+                handle.peek(address).await.unwrap().unwrap().remaining == (limits.count - count) as u64
+            };
             eventually("each replica knows of it", is_known).await;
         }
     }
@@ -322,7 +344,7 @@ async fn run(seed: u64) {
             .unwrap();
     traffic.await.unwrap();
     let case = format!("seed {seed}, from {limits:?}, {:?}", outcome.0);
-    check_what_passed(&run, &outcome.0, &case);
+    check_what_passed(&run, &outcome, &case);
     for Replica { limiter, seen, .. } in &run.replicas {
         // An idle replica finds out what became of its connection when it next asks.
         let handle = limiter.handle("p").unwrap();

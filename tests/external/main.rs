@@ -2,6 +2,7 @@
 //!
 //! `REDIS_SERVER` names another server to test with, such as `valkey-server`.
 
+mod ahead;
 mod deployments;
 mod deploys;
 mod faults;

@@ -151,7 +151,7 @@ fn permits_go_back_before_a_process_can_end() {
             let running = replica.app.get("/stream").start().await;
             tokio::spawn(async move {
                 sleep(HOUR).await;
-                drop(running)
+                drop(running);
             });
         }
     });

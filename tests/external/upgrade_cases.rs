@@ -33,7 +33,7 @@ pub fn policies() -> Vec<(String, Policy)> {
     policies
 }
 
-pub fn app(builder: Builder, policies: Vec<(String, Policy)>) -> Router {
+pub fn app(builder: Builder, policies: &[(String, Policy)]) -> Router {
     let declare = |builder: Builder, (name, policy): &(String, Policy)| builder.policy(name, policy.clone());
     let limiter = policies.iter().fold(builder, declare).build().unwrap();
     let endless =

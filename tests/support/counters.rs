@@ -161,7 +161,8 @@ async fn a_plans_branches_never_share_a_counter_between_different_keys() {
     fn header(request: &Parts, name: &str) -> Option<String> {
         Some(request.headers.get(name)?.to_str().ok()?.into())
     }
-    let cases: [(fn() -> Key, fn() -> Key, u16); 4] = [
+    type Branch = fn() -> Key;
+    let cases: [(Branch, Branch, u16); 4] = [
         (|| Key::from_fn(|it| header(it, "user")), || Key::from_fn(|it| header(it, "team")), 500),
         (|| Key::extension(|it: &Caller| it.0), || Key::extension(|it: &teams::Caller| it.0), 500),
         (|| Key::extension(|it: &Caller| it.0), || Key::extension(|it: &Caller| it.1), 500),

@@ -17,7 +17,7 @@ impl KnownKeys {
     /// What to tell the user, if one of the keys that a plan `chose` would share another's counters.
     pub fn mix_up<'a>(
         &self,
-        chose: impl Iterator<Item = &'a Key> + Clone,
+        chose: &(impl Iterator<Item = &'a Key> + Clone),
         request: &Parts,
     ) -> Option<String> {
         let mixed_up = chose.clone().filter(|key| key.may_come_later()).find(|key| {

@@ -28,7 +28,7 @@ impl CompiledPlan {
             options.inherit(&self.options);
             limits.push(CompiledLimit::new(self.policy, terms, key, options));
         }
-        let mix_up = || self.keys.mix_up(limits.iter().map(|limit| &limit.key), request?);
+        let mix_up = || self.keys.mix_up(&limits.iter().map(|limit| &limit.key), request?);
         misnamed(&limits).or_else(mix_up).map_or(Ok(limits), Err)
     }
 

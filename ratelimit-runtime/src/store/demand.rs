@@ -69,11 +69,19 @@ impl<'a> Demand<'a> {
     /// Takes the permits, if that needs no waiting.
     #[inline(always)]
     pub fn take(self) -> Result<Grant, Obstacle> {
-        if self.remote.is_some() {
-            return Err(self.check().unwrap_or(Obstacle::MustWait));
+        if let Some(remote) = self.remote {
+            return self.take_shared(remote);
         }
         let outcome = with_key!(self, |key| key.take(self.permits, self.terms.mode()));
         outcome.map(Grant::in_memory).map_err(|refusal| self.obstacle(refusal))
+    }
+
+    #[inline(never)]
+    fn take_shared(self, (remote, limit): (&Remote, &Shared)) -> Result<Grant, Obstacle> {
+        match remote.take_ahead(limit, self.key, self.permits, self.terms.pends) {
+            Some((taken, lease)) => Ok(Grant { counted: Counted::Remotely(taken), lease }),
+            None => Err(self.check().unwrap_or(Obstacle::MustWait)),
+        }
     }
 
     fn obstacle(self, refusal: Refusal) -> Obstacle {
@@ -145,16 +153,17 @@ impl<'a> Demand<'a> {
 
     /// Gives the key its full allowance back.
     pub async fn reset(self) -> Result<(), Refusal> {
-        match self.remote {
-            Some(remote) => remote.0.reset(&self.ask(remote)).await?,
-            None => with_key!(self, |key| key.reset()),
+        if let Some(remote) = self.remote {
+            remote.0.reset(&self.ask(remote)).await?;
+        } else {
+            with_key!(self, |key| key.reset());
         }
         Ok(())
     }
 
     #[inline(never)]
     fn ask(self, (remote, limit): (&Remote, &Shared)) -> Ask<'a> {
-        self.ask_about((remote, limit), remote.link().view(limit, self.key))
+        self.ask_about((remote, limit), remote.link().view(limit, self.key, remote.link().clock.now()))
     }
 
     fn ask_about(self, (remote, limit): (&Remote, &Shared), view: Arc<View>) -> Ask<'a> {

@@ -62,6 +62,9 @@ pub(crate) struct Queue {
     order: QueueOrder,
     /// Oldest first.
     waiters: BTreeMap<Ticket, Waiter>,
+    /// Out of line while they ask the remote store, and the sum of their permits.
+    asking: BTreeMap<Ticket, Waiter>,
+    asked_for: u64,
     /// Kept until the waiter collects it, so that one who leaves instead can give a grant back.
     endings: BTreeMap<Ticket, Ending>,
     /// Of the waiters that are not provisional.
@@ -103,7 +106,7 @@ pub(crate) fn outlook(key: Standing<'_>, queue: Option<&mut Queue>, permits: u64
 impl Queue {
     /// Whether every ticket has been handed back.
     pub fn is_unused(&self) -> bool {
-        self.waiters.is_empty() && self.endings.is_empty()
+        self.waiters.is_empty() && self.asking.is_empty() && self.endings.is_empty()
     }
 
     /// Whether a newcomer must wait even if its permits are there.
@@ -180,6 +183,26 @@ impl Queue {
         Position::Behind
     }
 
+    pub fn permits_asked_for(&self) -> u64 {
+        self.asked_for
+    }
+
+    /// Lets the next waiter go on. This one keeps its share of the queue's size, and can come back.
+    pub fn step_out(&mut self, ticket: Ticket) {
+        if let Some(waiter) = self.waiters.remove(&ticket) {
+            self.asked_for += waiter.permits;
+            self.asking.insert(ticket, waiter);
+        }
+    }
+
+    pub fn step_back(&mut self, ticket: Ticket) {
+        if let Some(waiter) = self.asking.remove(&ticket) {
+            self.asked_for -= waiter.permits;
+            self.waiters.insert(ticket, waiter);
+            self.timekeeper = None;
+        }
+    }
+
     pub fn end(&mut self, ticket: Ticket, ending: Ending) {
         if let Some(waiter) = self.remove(ticket) {
             self.wakers.extend(waiter.waker);
@@ -203,6 +226,7 @@ impl Queue {
 
     /// Hands a ticket back. If the wait had ended unnoticed, says how.
     pub fn leave(&mut self, ticket: Ticket) -> Option<Ending> {
+        self.step_back(ticket);
         self.remove(ticket);
         self.endings.remove(&ticket)
     }

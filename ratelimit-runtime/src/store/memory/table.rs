@@ -65,7 +65,9 @@ impl<K: Hash + Eq + Send + 'static> Table<K> {
             keys.advance_to(self.clock.now());
             let legacies = keys.legacies();
             drop(keys);
-            legacies.into_iter().for_each(|(key, legacy)| visit(key, legacy));
+            for (key, legacy) in legacies {
+                visit(key, legacy);
+            }
         });
     }
 

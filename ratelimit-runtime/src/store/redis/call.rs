@@ -43,10 +43,14 @@ pub(super) fn batches(mut jobs: Vec<Job>, spans_slots: bool) -> impl Iterator<It
     }
     let mut waiting = jobs.into_iter();
     std::iter::from_fn(move || {
-        let (first, mut entries) = (waiting.as_slice().first()?, 0);
+        let (first, mut entries, mut last) = (waiting.as_slice().first()?, 0, None);
         let goes_along = |job: &&Job| {
             entries += job.entries.len();
-            entries <= ENTRIES_PER_CALL && (spans_slots || slot(job) == slot(first))
+            // Permits ahead must not be let go in one call, and charged in another.
+            let is_about_last =
+                last.replace(Arc::as_ptr(&job.entries[0].view)) == Some(Arc::as_ptr(&job.entries[0].view));
+            entries <= ENTRIES_PER_CALL * (1 + usize::from(is_about_last))
+                && (spans_slots || slot(job) == slot(first))
         };
         let size = waiting.as_slice().iter().take_while(goes_along).count().max(1);
         Some(waiting.by_ref().take(size).collect())

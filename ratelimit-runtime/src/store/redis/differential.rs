@@ -144,7 +144,7 @@ fn operate(models: &mut [Model], random: &mut Rng, now: Micros) -> (Job, bool) {
 /// All that can be observed of a record: what is in use, and to the microsecond when it comes back.
 fn observe(record: &mut Record, now: Micros) -> Vec<String> {
     record.share_used(now);
-    let observe = |Tally { rule, usage, handover }: &Tally| {
+    let observe = |Tally { rule, usage, handover, .. }: &Tally| {
         let waits =
             [1, rule.capacity.div_ceil(2), rule.capacity].map(|permits| usage.wait(rule, now, permits));
         let handover = handover.filter(|handover| handover.is_remembered(rule.counter(), now));
@@ -168,7 +168,7 @@ fn the_script_and_the_rust_arithmetic_agree() {
         let mut now: Micros = 1_800_000_000_000_000 + random.u64(..YEAR);
         let mut models = [0, 1].map(|key| {
             let lineups = [(); 2].map(|()| random_lineup(&mut random));
-            let view = link.view(&Shared { lineup: lineups[0].clone(), index: 0 }, key.into());
+            let view = link.view(&Shared { lineup: lineups[0].clone(), index: 0 }, key.into(), 0);
             Model { view, lineups, record: Record::default(), grants: Vec::new() }
         });
         for step in 0..60 {
@@ -187,8 +187,12 @@ fn the_script_and_the_rust_arithmetic_agree() {
                 &jobs,
                 Envelope { names: &names, lease_lifetime: 0, receipt: None, is_resent: false },
             );
-            let reply =
-                wire::decode(&jobs, &request.command("EVALSHA", &script).query(&mut redis).unwrap()).unwrap();
+            let reply = wire::decode(
+                &jobs,
+                names.holder,
+                &request.command("EVALSHA", &script).query(&mut redis).unwrap(),
+            )
+            .unwrap();
             let actions: Vec<_> = jobs.iter().map(|job| (job.action, &job.entries[0].item)).collect();
             let case = format!("seed {seed}, step {step}, at {now}: {actions:?}");
             for (((key, _), reading), model) in request.keys().zip(reply.readings).zip(&mut models) {

@@ -5,9 +5,10 @@
 -- keeps 14 digits.
 
 local FIXED, SLIDING, BUCKET, CONCURRENCY = 0, 1, 2, 3
-local READ, SPEND, RESET, CHARGE, SETTLE, HOLD, RELEASE = 0, 1, 2, 3, 4, 5, 6
+local READ, SPEND, RESET, CHARGE, SETTLE, HOLD, RELEASE, TAKE_AHEAD = 0, 1, 2, 3, 4, 5, 6, 7
 local EXACT, LONGEST_REFILL, HOUR = 2 ^ 52, 3660 * 86400 * 1000000, 3600 * 1000000
-local RULE, TALLY, SEGMENT, SEGMENT_BYTES = '<Bdddd', '<c33ddddddI4', '<dd', 16
+local AHEAD_LIFETIME = 2000000
+local RULE, TALLY, HOLDING, SEGMENT, SEGMENT_BYTES = '<Bdddd', '<c33ddddddI4c0I4', '<c8dd', '<dd', 16
 
 local call, pack, take = redis.call, struct.pack, struct.unpack
 local floor, fmod, max, min, sub = math.floor, math.fmod, math.max, math.min, string.sub
@@ -64,8 +65,10 @@ end
 --   sliding window  the latest grant   all permits     those of the latest segment
 --   token bucket    a time             tokens lacking  `window`ths of one more
 -- A sliding window's other segments stay packed in `earlier`, oldest first, and are seldom read.
+-- So do the `holdings` of replicas that have taken permits ahead, which come to `held`.
 local function fresh(rule)
-  return { rule = rule, at = now, count = 0, part = 0, forgiven = 0, heir = 0, handed_at = 0, earlier = '' }
+  return { rule = rule, at = now, count = 0, part = 0, forgiven = 0, heir = 0, handed_at = 0, earlier = '',
+           holdings = '', held = 0 }
 end
 
 local function set_usage(tally, at, count, part, forgiven, earlier)
@@ -225,6 +228,39 @@ local function settle(tally, permits, receipt)
   end
 end
 
+-- Adds the holdings up. Those that were not renewed count as spent, and `holder`'s is taken out.
+local function review_holdings(tally, holder)
+  local holdings, kept, is_found = tally.holdings, {}, false
+  tally.held = 0
+  for first = 1, #holdings, 24 do
+    local whose, permits, expiry = take(HOLDING, holdings, first)
+    if whose == holder then
+      is_found = true
+    elseif expiry <= now then
+      charge(tally, permits, expiry)
+    else
+      kept[#kept + 1], tally.held = sub(holdings, first, first + 23), tally.held + permits
+    end
+  end
+  tally.holdings = table.concat(kept)
+  return is_found
+end
+
+-- Says how many permits `holder` now has, and whether the key is far from its limit.
+local function take_ahead(tally, holder, wanted, renewal)
+  local rule = tally.rule
+  if not review_holdings(tally, holder) and renewal.held > 0 and renewal.expiry <= now then
+    refund(tally, renewal.held, { at = renewal.expiry, used = renewal.held, pace = rule.pace })
+  end
+  -- The last tenth is never set aside, and of the rest a share that leaves plenty for others.
+  local spare = rule.capacity - floor(rule.capacity / 10) - used(tally) - tally.held
+  local permits = max(renewal.kept, min(wanted, floor(spare / 4)))
+  if permits > 0 then
+    tally.holdings, tally.held = tally.holdings .. pack(HOLDING, holder, permits, now + AHEAD_LIFETIME), tally.held + permits
+  end
+  return permits, floor(spare / 4) >= max(renewal.kept, 2)
+end
+
 local function adapt(tally, new)
   local old, permits, at = tally.rule, used(tally), tally.at
   tally.rule = new
@@ -264,7 +300,7 @@ local function is_remembered(tally)
 end
 
 local function is_worth_keeping(tally)
-  return used(tally) > 0 or is_remembered(tally)
+  return used(tally) + tally.held > 0 or is_remembered(tally)
 end
 
 local function hand_over(giver, taker)
@@ -362,12 +398,17 @@ local function decode(value)
   local in_use, kept_until, position = take('<Bd', value)
   local record = { in_use = in_use, kept_until = kept_until, value = value }
   while position <= #value do
-    local bytes, at, count, part, forgiven, heir, handed_at, length, first = take(TALLY, value, position)
+    local bytes, at, count, part, forgiven, heir, handed_at, holdings, length, first = take(TALLY, value, position)
     position = first + length
     assert(position <= #value + 1 and length % SEGMENT_BYTES == 0)
     local tally = { rule = rule_of(bytes), at = at, count = count, part = part, forgiven = forgiven,
-                    heir = heir, handed_at = handed_at, earlier = sub(value, first, position - 1) }
+                    heir = heir, handed_at = handed_at, earlier = sub(value, first, position - 1),
+                    holdings = holdings, held = 0 }
     expire(tally)
+    if holdings ~= '' then
+      review_holdings(tally)
+      record.is_changed = record.is_changed or tally.holdings ~= holdings
+    end
     record[#record + 1] = tally
   end
   assert(in_use >= 1 and in_use <= #record)
@@ -380,9 +421,14 @@ local function encode(record)
   for index = 1, #record do
     local it = record[index]
     if index <= record.in_use or is_worth_keeping(it) then
-      local head = pack(TALLY, it.rule.bytes, it.at, it.count, it.part, it.forgiven, it.heir, it.handed_at, #it.earlier)
+      local head = pack(TALLY, it.rule.bytes, it.at, it.count, it.part, it.forgiven, it.heir, it.handed_at,
+                        #it.holdings, it.holdings, #it.earlier)
       value = value .. head .. it.earlier
       last = used(it) > 0 and max(last, idle_at(it)) or last
+      if it.held > 0 then
+        local drain = it.rule.algorithm == BUCKET and (used(it) + it.held) * it.rule.window / it.rule.pace or it.rule.window
+        last = max(last, now + AHEAD_LIFETIME + drain)
+      end
     end
   end
   return value, last
@@ -486,13 +532,16 @@ local outcomes, is_written = { pack('<d', now) }, is_resent == 1
 local records, tallies, limits, costs, counts, lease_keys, leases = {}, {}, {}, {}, {}, {}, {}
 
 while position <= #input do
-  local action, entries, date, receipt
+  local action, entries, date, receipt, renewal
   action, entries, position = take('<BB', input, position)
   if action == CHARGE then
     date, position = take('<d', input, position)
   elseif action == SETTLE then
     receipt = {}
     receipt.at, receipt.used, receipt.pace, receipt.algorithm, receipt.settled, position = take('<ddddd', input, position)
+  elseif action == TAKE_AHEAD then
+    renewal = {}
+    renewal.held, renewal.expiry, renewal.kept, position = take('<ddd', input, position)
   end
   action = earlier_outcomes and READ or action
 
@@ -503,12 +552,13 @@ while position <= #input do
     local lineup = lineup_of(bytes)
     local record, count = key > 0 and load(key, lineup, first_old, old_keys), lease_key > 0 and count_leases(lease_key)
     is_sound = is_sound and (key == 0 or record) and (lease_key == 0 or count)
-    if record and (action ~= SETTLE and not earlier_outcomes or #record == 0) then
+    local keeps_lineup = earlier_outcomes or action == SETTLE or action == TAKE_AHEAD and permits == 0
+    if record and (not keeps_lineup or #record == 0) then
       align(record, lineup)
     end
     if record then
-      tallies[entry] = record[index]
-      count = record[index] and used(record[index])
+      local tally = keeps_lineup and find(record, lineup[index].id) or not keeps_lineup and record[index]
+      tallies[entry], count = tally, tally and used(tally) + tally.held
     end
     fits = fits and count and count + permits <= lineup[index].capacity
     records[entry], limits[entry], costs[entry], counts[entry] = record, lineup[index], permits, count or 0
@@ -516,7 +566,8 @@ while position <= #input do
   end
 
   local is_spent = is_sound and fits and action == SPEND
-  outcomes[#outcomes + 1] = is_spent and '\1' or is_sound and '\0' or '\2'
+  local status = #outcomes + 1
+  outcomes[status] = is_spent and '\1' or is_sound and '\0' or '\2'
   for entry = 1, entries do
     local record, lease_key, permits = records[entry], lease_keys[entry], costs[entry]
     if is_spent or is_sound and action > SPEND then
@@ -531,6 +582,12 @@ while position <= #input do
           settle_in(record, limits[entry], permits, receipt)
         elseif action == RESET then
           reset(record, tallies[entry])
+        elseif action == TAKE_AHEAD then
+          local held, is_far = 0, false
+          if tallies[entry] then
+            held, is_far = take_ahead(tallies[entry], sub(leases[entry], 1, 8), permits, renewal)
+          end
+          counts[entry], outcomes[status] = held, is_far and '\1' or '\0'
         end
       end
       if lease_key > 0 and action == RELEASE then

@@ -202,7 +202,7 @@ impl RedisStore {
                 "`lease` must be from 100 ms to 1 hour",
             ),
         ];
-        checks.into_iter().filter_map(|(holds, fault)| (!holds).then(|| fault.into())).collect()
+        checks.into_iter().filter(|&(holds, _fault)| !holds).map(|(_holds, fault)| fault.into()).collect()
     }
 }
 

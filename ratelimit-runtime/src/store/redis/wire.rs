@@ -4,7 +4,7 @@
 //! |---|---|
 //! | Keys | records and sets of leases; the call's receipt; the `v1` counters of records that may be new |
 //! | Input | how many of the first sort (`u16`), whether there is a receipt and whether the call is resent (`u8` each), a lease's lifetime; then each job |
-//! | Job | action (`u8`), entries (`u8`); a date to charge, or a receipt and the permits used to settle; then each entry |
+//! | Job | action (`u8`), entries (`u8`); a date to charge, a receipt and the permits used to settle, or what is held ahead, its expiry and what is kept; then each entry |
 //! | Entry | its record, its leases and its first `v1` counter (`u16` each, from 1, or 0), how many of those and its place in the lineup (`u8` each), permits, a lease (16 bytes), and the lineup: its length (`u16`), and a rank (`u8`) and a rule for each limit |
 //! | Reply | outcomes; the time; whether a receipt was written; for each key of the first sort a record, a number of leases, or nil if it holds something else |
 //! | Outcomes | the time; then for each job 0, 1 if it spent or 2 if a key held something else (`u8`), and for each entry the permits in use |
@@ -19,7 +19,8 @@ use redis::{Cmd, Value};
 use super::keys::KeyNames;
 use crate::{
     algorithm::{
-        Algorithm, CounterId, FixedWindow, Handover, Micros, Rule, SlidingWindow, Stamp, TokenBucket, Usage,
+        Algorithm, CounterId, FixedWindow, Handover, Meter, Micros, Rule, SlidingWindow, Stamp, TokenBucket,
+        Usage,
     },
     store::remote::{Action, Entry, Job, Outcome, Reading, Record, Tally, View},
 };
@@ -140,10 +141,12 @@ impl Request {
             Action::Settle(..) => 4,
             Action::Hold | Action::Renew => 5,
             Action::Release => 6,
+            Action::TakeAhead(_) => 7,
         };
         self.input.extend([action, short(job.entries.len())[0]]);
         match job.action {
             Action::Charge(at) => self.put([at]),
+            Action::TakeAhead(renewal) => self.put([renewal.held, renewal.expiry, renewal.kept]),
             Action::Settle(it, used) => self.put([it.at, it.used, it.pace, code(it.algorithm).into(), used]),
             _ => {}
         }
@@ -180,13 +183,13 @@ fn code(algorithm: Algorithm) -> u8 {
 }
 
 /// `None` if the answer is not the script's.
-pub(super) fn decode(jobs: &[Job], answer: &Value) -> Option<Reply> {
+pub(super) fn decode(jobs: &[Job], holder: u64, answer: &Value) -> Option<Reply> {
     let [Value::BulkString(outcomes), Value::BulkString(now), Value::Int(left_receipt), values @ ..] =
         answer.as_sequence()?
     else {
         return None;
     };
-    let mut reader = Reader(outcomes);
+    let (mut reader, now) = (Reader(outcomes), Reader(now).number()?);
     let at = reader.number()?;
     let outcome = |job: &Job| {
         let [status] = reader.bytes()?;
@@ -195,11 +198,11 @@ pub(super) fn decode(jobs: &[Job], answer: &Value) -> Option<Reply> {
     };
     let reading = |value: &Value| match value {
         Value::Int(leases) => Some(Reading::Leases((*leases).try_into().ok()?)),
-        Value::BulkString(record) => Reader(record).record().map(Reading::Record),
+        Value::BulkString(record) => Reader(record).record(holder, now).map(Reading::Record),
         _ => None,
     };
     Some(Reply {
-        now: Reader(now).number()?,
+        now,
         outcomes: jobs.iter().map(outcome).collect::<Option<_>>()?,
         readings: values.iter().map(reading).collect(),
         left_receipt: *left_receipt == 1,
@@ -229,13 +232,13 @@ impl Reader<'_> {
         Some(Stamp { at: self.number()?, count: self.number()? })
     }
 
-    fn record(&mut self) -> Option<Record> {
+    fn record(&mut self, holder: u64, now: Micros) -> Option<Record> {
         let mut record = Record::default();
         if let Some([in_use, ..]) = self.bytes::<9>() {
             record.in_use = in_use.into();
         }
         while !self.0.is_empty() {
-            record.tallies.push(self.tally()?);
+            record.tallies.push(self.tally(holder, now)?);
         }
         (record.in_use <= record.tallies.len()).then_some(record)
     }
@@ -249,14 +252,20 @@ impl Reader<'_> {
         Some(Rule { algorithm, capacity, window, pace, scale, variant: id.variant() })
     }
 
-    fn tally(&mut self) -> Option<Tally> {
+    fn tally(&mut self, holder: u64, now: Micros) -> Option<Tally> {
         let (rule, all, part, forgiven) = (self.rule()?, self.stamp()?, self.number()?, self.number()?);
         let handover = Handover { heir: CounterId(self.number()?), at: self.number()? };
+        let mut ahead_elsewhere = 0;
+        for _ in 0..u32::from_le_bytes(self.bytes()?) / 24 {
+            let (whose, permits, _expiry) =
+                (u64::from_le_bytes(self.bytes()?), self.number()?, self.number()?);
+            ahead_elsewhere += if whose == holder { 0 } else { permits };
+        }
         let mut segments = SlidingWindow::default();
         for _ in 0..u32::from_le_bytes(self.bytes()?) / 16 {
             segments.open(self.stamp()?);
         }
-        let usage = match rule.algorithm {
+        let mut usage = match rule.algorithm {
             Algorithm::FixedWindow => Usage::FixedWindow(FixedWindow(all)),
             Algorithm::SlidingWindow => {
                 segments.open(Stamp { count: part, ..all });
@@ -267,6 +276,13 @@ impl Reader<'_> {
             ),
             Algorithm::Concurrency => return None,
         };
-        Some(Tally { rule, usage, handover: Some(handover).filter(|handover| handover.at > 0) })
+        usage.expire(&rule, now);
+        usage.charge(&rule, now, Stamp { at: now, count: ahead_elsewhere });
+        Some(Tally {
+            rule,
+            usage,
+            handover: Some(handover).filter(|handover| handover.at > 0),
+            ahead_elsewhere,
+        })
     }
 }

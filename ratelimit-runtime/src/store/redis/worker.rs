@@ -43,8 +43,12 @@ const OUTAGE: u64 = 5 * DEADLINE;
 const CHORES_EVERY: Duration = Duration::from_secs(5);
 /// An idle connection is tried after as long as it has been idle, and at least this often.
 const LONGEST_QUIET: Duration = Duration::from_secs(240);
+const CHECK_AHEAD_EVERY: Duration = Duration::from_millis(100);
 const RECEIPTS_PER_DELETE: usize = 256;
 const VIEWS_PER_WRITE_BACK: usize = 64;
+
+/// With its call's number, or with none if it is for a chore.
+type Answer = (Option<u64>, Result<Value, Failure>);
 
 pub(super) struct Worker {
     link: Arc<Link>,
@@ -59,8 +63,7 @@ pub(super) struct Worker {
     /// Those whose outcome is not known, by the order in which they were made.
     calls: BTreeMap<u64, Call>,
     calls_made: u64,
-    /// Each with its call's number, or with none if it is for a chore.
-    answers: FuturesUnordered<BoxFuture<'static, (Option<u64>, Result<Value, Failure>)>>,
+    answers: FuturesUnordered<BoxFuture<'static, Answer>>,
     ticks: u64,
     /// The tick since which there has been no connection.
     disconnected_at: u64,
@@ -68,6 +71,8 @@ pub(super) struct Worker {
     to_write_back: Vec<Arc<View>>,
     leases: HashMap<usize, Entry>,
     is_renewal_due: bool,
+    /// The views that have permits ahead, by their address.
+    ahead: HashMap<usize, Arc<View>>,
     spent_receipts: Vec<(Partition, String)>,
     /// When a call was last made, and when the connection was last tried.
     busy_at: Instant,
@@ -93,6 +98,7 @@ impl Worker {
             to_write_back: Vec::new(),
             leases: HashMap::default(),
             is_renewal_due: false,
+            ahead: HashMap::default(),
             spent_receipts: Vec::new(),
             busy_at: Instant::now(),
             tried_at: Instant::now(),
@@ -103,7 +109,11 @@ impl Worker {
     pub async fn run(mut self, mut inbox: UnboundedReceiver<Mail>, deadline: Duration) {
         let (mut ticker, mut chores) = (ticks(deadline / TICKS_PER_DEADLINE), ticks(CHORES_EVERY));
         let (mut renewal, mut mail) = (ticks(self.lease / 3), Vec::new());
+        let mut ahead = ticks(CHECK_AHEAD_EVERY);
         loop {
+            if self.closing.is_some() {
+                self.check_ahead();
+            }
             self.send_backlog();
             let (is_available, is_connected) =
                 (self.supervisor.is_available(), self.supervisor.connection.is_some());
@@ -126,6 +136,7 @@ impl Worker {
                     self.start_over(is_connected);
                 }
                 _ = renewal.tick(), if is_connected && !self.leases.is_empty() => self.is_renewal_due = true,
+                _ = ahead.tick(), if is_connected && !self.ahead.is_empty() => self.check_ahead(),
                 _ = chores.tick() => self.do_chores(),
                 _ = ticker.tick(), if is_waiting => self.tick(),
                 _ = receive => {
@@ -185,6 +196,11 @@ impl Worker {
             match (action, entries[0].item.lease) {
                 (Action::Hold, Some(lease)) => drop(self.leases.insert(lease, entries[0].clone())),
                 (Action::Release, Some(lease)) => drop(self.leases.remove(&lease)),
+                (Action::TakeAhead(_), _) => {
+                    self.ahead
+                        .entry(Arc::as_ptr(&entries[0].view).addr())
+                        .or_insert_with(|| entries[0].view.clone());
+                }
                 _ => {}
             }
         }
@@ -232,7 +248,9 @@ impl Worker {
             }
             return;
         };
-        match answer.and_then(|answer| wire::decode(&call.jobs, &answer).ok_or(Failure::Garbled)) {
+        match answer
+            .and_then(|answer| wire::decode(&call.jobs, self.names.holder, &answer).ok_or(Failure::Garbled))
+        {
             Ok(reply) => self.deliver(call, reply),
             // While a slot moves, a call's keys must all exist, or be only one.
             Err(failure) if failure.is_slot_moving() => match call {
@@ -345,9 +363,25 @@ impl Worker {
                     call.give_up(&self.link);
                 }
             }
-            self.to_write_back = self.link.views.with_unsent_changes();
+            self.to_write_back = self.link.views.with_unsent_changes(self.link.clock.now());
             // Leases that lapsed in an outage come back.
             self.is_renewal_due = true;
+        }
+    }
+
+    /// Has permits ahead renewed or returned in time, also for keys that have no more requests.
+    fn check_ahead(&mut self) {
+        let (now, mut due) = (self.link.clock.now(), Vec::new());
+        self.ahead.retain(|_, view| {
+            if self.closing.is_some() {
+                view.give_up_ahead(now);
+            }
+            let is_to_renew = view.is_to_renew(now);
+            due.extend((is_to_renew == Some(true)).then(|| view.clone()));
+            is_to_renew.is_some()
+        });
+        for view in due {
+            self.accept(Mail::Changed(view));
         }
     }
 
@@ -373,7 +407,7 @@ impl Worker {
         receipts.sort_unstable_by_key(|(slot, _)| *slot);
         for together in receipts.chunk_by(|one, other| spans_slots || one.0 == other.0) {
             let (mut connection, mut command) = (connection.clone(), redis::cmd("DEL"));
-            together.iter().for_each(|(_, key)| _ = command.arg(key));
+            together.iter().fold(&mut command, |command, (_, key)| command.arg(key));
             self.expect(None, async move { connection.send(&command).await });
         }
     }

@@ -1,6 +1,6 @@
 //! What a backend can be asked to do with a key.
 
-use super::{lineup::Shared, record::Record};
+use super::{ahead::Renewal, lineup::Shared, record::Record};
 use crate::algorithm::{Micros, Receipt, Stamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +17,8 @@ pub(crate) enum Action {
     Hold,
     Renew,
     Release,
+    /// Sets aside up to the item's permits for this process, in place of those so far.
+    TakeAhead(Renewal),
 }
 
 /// What an action is done with.
@@ -35,10 +37,10 @@ impl Action {
         match self {
             Self::Reset => record.reset(rules, index, now),
             Self::Charge(at) => {
-                record.usage(rules, index, now).charge(limit.rule(), now, Stamp { at, count: *permits })
+                record.usage(rules, index, now).charge(limit.rule(), now, Stamp { at, count: *permits });
             }
             Self::Settle(receipt, used) => record.settle(rules, index, now, receipt, *permits, used),
-            Self::Read | Self::Spend | Self::Hold | Self::Renew | Self::Release => {}
+            Self::Read | Self::Spend | Self::Hold | Self::Renew | Self::Release | Self::TakeAhead(_) => {}
         }
     }
 }

@@ -16,6 +16,11 @@ use crate::{
     },
 };
 
+/// How often the first waiter asks again, since the end of another process's lease sends no word...
+const LEASE_RETRY: Micros = 20_000;
+/// ...and nor does a refund or a reset.
+const TIMED_RETRY: Micros = 100_000;
+
 #[derive(Clone)]
 pub(crate) struct Ask<'a> {
     pub view: Arc<View>,
@@ -29,7 +34,8 @@ pub(crate) struct Ask<'a> {
 
 /// A place in this process's queue, which is freed when dropped.
 ///
-/// Only the backend can hand out permits, so the waiter who is next asks for its own.
+/// Only the backend can hand out permits, so the waiter who is next asks for its own. If the view has
+/// them, it steps out of line meanwhile: then the next can ask too, and one call serves many.
 pub(super) struct Place<'a> {
     pub ask: Ask<'a>,
     pub ticket: Ticket,
@@ -57,7 +63,7 @@ impl Ask<'_> {
     }
 
     pub(super) fn has_waiters(&self) -> bool {
-        self.terms.can_wait() && self.visit(|_, queue| queue.blocks_newcomers())
+        self.view.has_queues() && self.visit(|_, queue| queue.blocks_newcomers())
     }
 
     /// As far as the view knows.
@@ -67,25 +73,43 @@ impl Ask<'_> {
 }
 
 impl Place<'_> {
-    /// Waits until this place is next and `due_in` has passed, unless the wait ends first.
-    pub async fn turn(&mut self, due_in: Micros) -> Result<(), Ending> {
-        let due = self.ask.clock.now() + due_in;
-        let mut alarm = Alarm::default();
+    /// Waits until this place is next and it is time to ask, unless the wait ends first.
+    pub async fn turn(&mut self) -> Result<(), Ending> {
+        let (since, mut alarm) = (self.ask.clock.now(), Alarm::default());
         poll_fn(|cx| {
             self.ask.follow_reloads();
-            let position = self.ask.visit(|_, queue| queue.position(self.ticket, cx.waker()));
             let now = self.ask.clock.now();
-            let wake_at = match position {
-                Position::Ended(ending) => return Poll::Ready(Err(ending)),
-                _ if self.deadline <= now => return Poll::Ready(Err(Ending::Refused(Reason::WaitTooLong))),
-                Position::Next if due <= now => return Poll::Ready(Ok(())),
-                Position::Next => due.min(self.deadline),
-                Position::Behind => self.deadline,
-            };
+            let wake_at = self.ask.visit(|key, queue| match queue.position(self.ticket, cx.waker()) {
+                Position::Ended(ending) => Err(ending),
+                _ if self.deadline <= now => Err(Ending::Refused(Reason::WaitTooLong)),
+                Position::Behind => Ok(self.deadline),
+                Position::Next => {
+                    let needed = queue.permits_asked_for() + self.ask.permits;
+                    if key.fits(needed) {
+                        queue.step_out(self.ticket);
+                        return Ok(now);
+                    }
+                    let retry = since
+                        + if key.pending > 0 || !key.rule.is_timed() { LEASE_RETRY } else { TIMED_RETRY };
+                    let due = key.wait(needed).filter(|_| needed <= key.rule.capacity).map(|wait| now + wait);
+                    Ok(due.map_or(retry, |due| due.min(retry)).min(self.deadline))
+                }
+            })?;
+            if wake_at <= now {
+                return Poll::Ready(Ok(()));
+            }
             alarm.set(wake_at - now, cx);
             Poll::Pending
         })
         .await
+    }
+
+    /// After the backend has refused.
+    pub fn step_back(&self) {
+        self.ask.visit(|key, queue| {
+            queue.step_back(self.ticket);
+            queue.dismiss_provisional(key);
+        });
     }
 }
 

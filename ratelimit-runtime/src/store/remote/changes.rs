@@ -7,6 +7,8 @@ use std::collections::VecDeque;
 
 use super::{
     action::{Action, Item},
+    ahead::Ahead,
+    lineup::Shared,
     record::Record,
 };
 use crate::algorithm::{Algorithm, Meter, Micros};
@@ -60,29 +62,29 @@ impl Changes {
         unsent.filter(|(_, change)| wanted(change)).map(|(index, _)| index).next()
     }
 
-    /// Adds a charge dated `at`, to an earlier one if they come back together. `used` includes it.
-    pub fn charge(&mut self, item: Item, at: Micros, used: u64) -> Serial {
-        let rule = *item.limit.rule();
+    /// Adds a charge dated `at`, to an earlier one if they come back together. That comes to `most`.
+    pub fn charge(&mut self, limit: &Shared, permits: u64, at: Micros, most: u64) -> Serial {
+        let rule = limit.rule();
         let goes_with = |earlier: Micros| match rule.algorithm {
             Algorithm::FixedWindow => earlier == at,
             Algorithm::SlidingWindow => earlier / rule.pace == at / rule.pace,
             _ => true,
         };
         let date = |change: &Change| match change.action {
-            Action::Charge(at) if change.item.limit == item.limit => Some(at),
+            Action::Charge(at) if change.item.limit == *limit => Some(at),
             _ => None,
         };
         if let Some(index) = self.find_unsent(|change| date(change).is_some_and(goes_with)) {
             let change = &mut self.list[index];
             (change.action, change.item.permits) =
-                (Action::Charge(at), used.min(change.item.permits + item.permits));
+                (Action::Charge(at), most.min(change.item.permits + permits));
             return change.serial;
         }
         let sent = self.sent;
         self.list.retain(|change| {
             change.serial <= sent || date(change).is_none_or(|date| at < date + rule.window)
         });
-        self.push(Action::Charge(at), item)
+        self.push(Action::Charge(at), Item { limit: limit.clone(), permits, lease: None })
     }
 
     /// Takes permits off a charge that was not sent. One that is gone had run out.
@@ -115,42 +117,54 @@ impl Changes {
         self.list.binary_search_by_key(&serial, |change| change.serial).ok()
     }
 
-    pub fn release(&mut self, item: Item) {
+    /// Says whether the backend knows of the lease, and so must hear of its end.
+    pub fn release(&mut self, item: Item) -> bool {
         let is_hold = |change: &Change| change.action == Action::Hold && change.item.lease == item.lease;
-        match self.list.iter().rposition(is_hold).map(|index| (index, self.list[index].serial)) {
-            Some((index, hold)) if !self.is_sent(hold) => drop(self.list.remove(index)),
-            hold => self.push_after(hold.map(|(_, serial)| serial), Action::Release, item),
+        let hold = self.list.iter().rposition(is_hold).map(|index| (index, self.list[index].serial));
+        if let Some((index, _)) = hold.filter(|(_, serial)| !self.is_sent(*serial)) {
+            self.list.remove(index);
+            return false;
         }
+        self.push_after(hold.map(|(_, serial)| serial), Action::Release, item);
+        true
     }
 
-    /// Passes on those that were not sent. `record` has them all.
-    pub fn send(&mut self, record: &mut Record, now: Micros, mut send: impl FnMut(Serial, Action, Item)) {
+    /// Passes on those that were not sent. `record` has them all, and `is_ahead` if they were set aside.
+    pub fn send(
+        &mut self,
+        record: &mut Record,
+        now: Micros,
+        is_ahead: bool,
+        mut post: impl FnMut(Serial, Action, Item),
+    ) {
         let sent = std::mem::replace(&mut self.sent, self.issued);
         let first = self.list.partition_point(|change| change.serial <= sent);
         for Change { serial, action, item } in self.list.range_mut(first..) {
             let rule = item.limit.rule();
             // A bucket has refilled since, which the backend cannot tell from one sum.
-            if let (Action::Charge(_), Algorithm::TokenBucket) = (*action, rule.algorithm)
+            if let (Action::Charge(at), Algorithm::TokenBucket) = (*action, rule.algorithm)
+                && !(is_ahead && now < at + Ahead::LIFETIME)
                 && let Some(tally) = record.tallies.iter_mut().find(|it| it.rule.counter() == rule.counter())
             {
                 tally.usage.expire(&tally.rule, now);
                 item.permits = item.permits.min(tally.usage.used(&tally.rule, now));
             }
-            send(*serial, *action, item.clone());
+            post(*serial, *action, item.clone());
         }
     }
 
-    /// The backend is done with a change.
-    pub fn confirm(&mut self, serial: Serial) {
+    /// The backend is done with a change. Says whether others were waiting for that.
+    pub fn confirm(&mut self, serial: Serial) -> bool {
         self.position(serial).and_then(|index| self.list.remove(index));
-        for Change { action, item, .. } in
-            self.held_back.extract_if(.., |it| it.serial == serial).collect::<Vec<_>>()
-        {
+        let freed: Vec<_> = self.held_back.extract_if(.., |it| it.serial == serial).collect();
+        let were_waiting = !freed.is_empty();
+        for Change { action, item, .. } in freed {
             self.push(action, item);
         }
         if self.list.is_empty() {
             self.list.shrink_to_fit();
         }
+        were_waiting
     }
 
     /// Adds them to a record from the backend.

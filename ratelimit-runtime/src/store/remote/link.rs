@@ -19,7 +19,7 @@ use super::{
     action::{Action, Item},
     changes::Serial,
     lineup::Shared,
-    view::{Name, View},
+    view::{LocalGrant, Name, View},
     views::Views,
 };
 use crate::{
@@ -70,10 +70,11 @@ pub(crate) struct Entry {
 
 /// What the backend made of a job.
 pub(crate) struct Outcome {
+    /// For permits ahead, whether the key is far enough from its limit to have any.
     pub is_spent: bool,
     /// By the backend's clock.
     pub at: Micros,
-    /// For each entry, the permits that were then in use.
+    /// For each entry, the permits that were then in use, or set aside for this process.
     pub used: SmallVec<[u64; 2]>,
 }
 
@@ -108,8 +109,8 @@ impl Link {
         (Arc::new(link), inbox)
     }
 
-    pub fn view(&self, limit: &Shared, key: Partition) -> Arc<View> {
-        self.views.find_or_add(Name::new(limit, key), self.clock.now(), self.skew.load(Relaxed))
+    pub fn view(&self, limit: &Shared, key: Partition, now: Micros) -> Arc<View> {
+        self.views.find_or_add(Name::new(limit, key), now, self.skew.load(Relaxed))
     }
 
     pub(super) fn new_lease(&self) -> usize {
@@ -130,17 +131,17 @@ impl Link {
         }
     }
 
-    pub(super) fn settle(&self, entry: &Entry, receipt: Receipt, charge: Option<Serial>, used: u64) {
+    pub(super) fn settle(&self, entry: &Entry, receipt: Receipt, local: Option<LocalGrant>, used: u64) {
         if entry.item.limit.rule().is_timed() && used != entry.item.permits {
             let item = Item { lease: None, ..entry.item.clone() };
-            entry.view.settle(item, receipt, charge, used, self.clock.now());
-            self.tell_changed(entry.view.clone());
+            if entry.view.settle(item, receipt, local, used, self.clock.now()) {
+                self.tell_changed(entry.view.clone());
+            }
         }
     }
 
     pub(super) fn release(&self, Entry { view, item }: &Entry) {
-        if item.lease.is_some() {
-            view.release(item.clone());
+        if item.lease.is_some() && view.release(item.clone()) {
             self.tell_changed(view.clone());
         }
     }
@@ -148,10 +149,7 @@ impl Link {
     /// Adds a job for each of a view's changes that has not been sent.
     pub fn collect_changes(&self, view: &Arc<View>, jobs: &mut Vec<Job>) {
         view.send_changes(self.clock.now(), |serial, action, item| {
-            jobs.push(Job {
-                change: Some(serial),
-                ..Job::unattended(action, Entry { view: view.clone(), item })
-            });
+            jobs.push(Job { change: serial, ..Job::unattended(action, Entry { view: view.clone(), item }) });
         });
     }
 }
@@ -165,15 +163,23 @@ impl Job {
     pub fn confirm(&self, link: &Link, outcome: Option<&Outcome>) {
         let is_spent = outcome.is_some_and(|outcome| outcome.is_spent);
         for Entry { view, item } in &self.entries {
-            if (self.change.is_some() || is_spent && item.lease.is_some())
-                && view.confirm(self.action, self.change)
-            {
+            let is_more_to_send = if let Action::TakeAhead(_) = self.action {
+                let held = outcome.and_then(|outcome| Some((*outcome.used.first()?, outcome.at)));
+                view.renewed(&item.limit, held, is_spent, link.clock.now())
+            } else {
+                (self.change.is_some() || is_spent && item.lease.is_some())
+                    && view.confirm(self.action, self.change)
+            };
+            if is_more_to_send {
                 link.tell_changed(view.clone());
             }
         }
     }
 
     pub fn answer(self, link: &Arc<Link>, Outcome { is_spent, at, used }: Outcome) {
+        if !matches!(self.action, Action::Read | Action::Spend | Action::Reset) {
+            return;
+        }
         let mut entries = self.entries.into_iter().zip(used);
         let answer = if is_spent {
             let grants = entries.map(|(entry, used)| {

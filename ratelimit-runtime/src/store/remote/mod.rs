@@ -2,9 +2,10 @@
 //!
 //! This process has one [`view`] of each shared key: the backend's last [`record`] of it, and the
 //! [`changes`] that have yet to get there. The [`store`] asks the backend over a [`link`], and
-//! decides by the view when no answer comes.
+//! decides by the view when no answer comes, or when the key has permits that were taken [`ahead`].
 
 mod action;
+mod ahead;
 mod ask;
 mod changes;
 mod lineup;

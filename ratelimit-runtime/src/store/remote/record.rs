@@ -17,6 +17,8 @@ pub(crate) struct Tally {
     pub rule: Rule,
     pub usage: Usage,
     pub handover: Option<Handover>,
+    /// Of the usage, what other processes have taken ahead and may yet give back.
+    pub ahead_elsewhere: u64,
 }
 
 impl Tally {
@@ -53,7 +55,7 @@ impl Record {
         for &rule in rules {
             let mut tally = match position(&former, rule.counter()) {
                 Some(own) => former.remove(own),
-                None => Tally { rule, usage: Usage::fresh(&rule, now), handover: None },
+                None => Tally { rule, usage: Usage::fresh(&rule, now), handover: None, ahead_elsewhere: 0 },
             };
             if tally.rule != rule {
                 tally.usage.adapt(&std::mem::replace(&mut tally.rule, rule), &rule, now);
@@ -92,9 +94,12 @@ impl Record {
         let find = |id| position(&self.tallies, id).filter(is_kept);
         let Some(own) = find(rules[index].counter()) else { return };
         let Tally { rule, handover, .. } = self.tallies[own];
-        let concerns_heir = |handover: &Handover| match used > taken {
-            true => own >= self.in_use,
-            false => (receipt.at..receipt.at + rule.counter().period()).contains(&handover.at),
+        let concerns_heir = |handover: &Handover| {
+            if used > taken {
+                own >= self.in_use
+            } else {
+                (receipt.at..receipt.at + rule.counter().period()).contains(&handover.at)
+            }
         };
         let handover = handover.filter(|handover| handover.is_remembered(rule.counter(), now));
         let heir = handover.filter(concerns_heir).and_then(|handover| find(handover.heir));

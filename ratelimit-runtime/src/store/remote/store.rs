@@ -8,23 +8,21 @@ use std::{
 use smallvec::SmallVec;
 
 use super::{
-    action::Action,
+    action::{Action, Item},
+    ahead::Ahead,
     ask::{Ask, Place},
-    changes::Serial,
+    lineup::Shared,
     link::{Answer, Entry, Link, Session},
+    view::LocalGrant,
 };
 use crate::{
     algorithm::{Micros, Receipt},
     store::{
-        decision::{Lease, Lender, Outlook, Progress, Reason, Refusal},
+        decision::{Lease, Lender, Outlook, Partition, Progress, Reason, Refusal},
         queue::{self, Ending, QueueRule},
     },
 };
 
-/// How often the first waiter asks again, since the end of another process's lease sends no word...
-const LEASE_RETRY: Micros = 20_000;
-/// ...and nor does a refund or a reset.
-const TIMED_RETRY: Micros = 100_000;
 const UNAVAILABLE: Refusal = Refusal::new(Reason::StoreUnavailable, None);
 
 /// What a replica does with a request that Redis does not answer in time.
@@ -58,7 +56,7 @@ pub(crate) struct Taken {
     pub entry: Entry,
     receipt: Receipt,
     /// Unless the backend granted them.
-    charge: Option<Serial>,
+    local: Option<LocalGrant>,
     /// Whether the limit was being enforced.
     pub was_enforced: bool,
 }
@@ -90,7 +88,35 @@ impl Remote {
 
     /// The refusal that a recent reply already amounts to.
     pub fn recall(ask: &Ask<'_>) -> Option<Refusal> {
-        ask.view.is_fresh(&ask.limit, ask.clock.now()).then(|| ask.outlook().refusal)?
+        let refusal = ask.view.is_fresh(&ask.limit, ask.clock.now()).then(|| ask.outlook().refusal)?;
+        refusal.filter(|refusal| !refusal.is_provisional)
+    }
+
+    /// Grants permits that were taken ahead, with no call.
+    pub fn take_ahead(
+        &self,
+        limit: &Shared,
+        key: Partition,
+        permits: u64,
+        pends: bool,
+    ) -> Option<(Arc<Taken>, Option<Lease>)> {
+        if !Ahead::suits(limit.rule()) {
+            return None;
+        }
+        let (link, now) = (self.link(), self.link().clock.now());
+        let item = Item { limit: limit.clone(), permits, lease: pends.then(|| link.new_lease()) };
+        let view = link.view(limit, key, now);
+        let (granted, is_to_renew) = view.spend_ahead(&item, now);
+        if is_to_renew {
+            link.tell_changed(view.clone());
+        }
+        let (receipt, local) = granted?;
+        Some(self.grant(Taken {
+            entry: Entry { view, item },
+            receipt,
+            local: Some(local),
+            was_enforced: true,
+        }))
     }
 
     /// Spends the first ask, after up to `max_wait` in its queue, and as many of the others as go
@@ -102,15 +128,17 @@ impl Remote {
         progress: &mut impl Progress,
     ) -> Decision {
         let (clock, is_atomic) = (self.link().clock, self.link().is_atomic_across_keys.load(Relaxed));
-        let deadline = clock.now() + max_wait;
+        // Any limit waits for permits that others have taken ahead. They go back, or count, soon.
+        let deadline = clock.now() + if asks[0].terms.can_wait() { max_wait } else { 2 * Ahead::LIFETIME };
         let goes_along = |other: &&Ask<'_>| {
             (is_atomic || other.view.name.key == asks[0].view.name.key) && !other.has_waiters()
         };
         let mut count = 1 + asks[1..].iter().take_while(goes_along).count();
         loop {
-            let outcome = match asks[0].has_waiters() {
-                true => Err(Unspent::Refused(0)),
-                false => self.spend(&asks[..count], progress).await,
+            let outcome = if asks[0].has_waiters() {
+                Err(Unspent::Refused(0))
+            } else {
+                self.spend(&asks[..count], progress).await
             };
             let index = match outcome {
                 Ok(grants) => return Ok(grants),
@@ -119,7 +147,7 @@ impl Remote {
             };
             // Permits may have come back since.
             let Some(refusal) = asks[index].outlook().refusal else { continue };
-            if !asks[index].terms.waits_out(&refusal) {
+            if !asks[index].terms.waits_out(&refusal) && !refusal.is_provisional {
                 return Err((index, refusal));
             } else if index > 0 {
                 // Those before it are taken first, as in memory.
@@ -149,11 +177,7 @@ impl Remote {
         };
         progress.queued();
         loop {
-            let due_in = place.ask.visit(|key, _| {
-                let retry = if key.pending > 0 { LEASE_RETRY } else { TIMED_RETRY };
-                key.wait(permits).map_or(LEASE_RETRY, |due_in| due_in.min(retry))
-            });
-            match place.turn(due_in).await {
+            match place.turn().await {
                 Ok(()) => {}
                 Err(Ending::Refused(reason)) => {
                     let ask = place.ask.clone();
@@ -168,8 +192,8 @@ impl Remote {
             match self.spend(slice::from_ref(&place.ask), progress).await {
                 Ok(grants) => return Some(Ok(grants)),
                 Err(Unspent::Unavailable) => return Some(Err((0, UNAVAILABLE))),
-                Err(Unspent::Refused(_)) => place.ask.visit(|key, queue| queue.dismiss_provisional(key)),
-            };
+                Err(Unspent::Refused(_)) => place.step_back(),
+            }
         }
     }
 
@@ -180,10 +204,16 @@ impl Remote {
             |ask: &Ask<'_>| ask.entry(ask.terms.mode().is_leased(ask.limit.rule()).then(|| link.new_lease()));
         match link.ask(Action::Spend, asks.iter().map(entry).collect()).await {
             Some(Answer::Spent(mut spent)) => {
-                let taken = |(entry, receipt)| Taken { entry, receipt, charge: None, was_enforced: true };
+                let taken = |(entry, receipt)| Taken { entry, receipt, local: None, was_enforced: true };
                 Ok(mem::take(&mut spent.grants).into_iter().map(|it| Some(self.grant(taken(it)))).collect())
             }
-            Some(Answer::Unspent(index)) => Err(Unspent::Refused(index)),
+            Some(Answer::Unspent(index)) => {
+                // What this process holds may be all that is in the way.
+                if asks[index].view.give_up_ahead(link.clock.now()) {
+                    link.tell_changed(asks[index].view.clone());
+                }
+                Err(Unspent::Refused(index))
+            }
             None => {
                 progress.store_failed();
                 self.spend_locally(asks.iter().map(entry))
@@ -205,8 +235,8 @@ impl Remote {
                 return Err(Unspent::Refused(index));
             }
             link.tell_changed(entry.view.clone());
-            grants.push(granted.map(|it| {
-                self.grant(Taken { entry, receipt: it.receipt, charge: Some(it.charge), was_enforced })
+            grants.push(granted.map(|(receipt, local)| {
+                self.grant(Taken { entry, receipt, local: Some(local), was_enforced })
             }));
         }
         Ok(grants)
@@ -221,7 +251,7 @@ impl Remote {
     }
 
     pub fn settle(&self, taken: &Taken, used: u64) {
-        self.link().settle(&taken.entry, taken.receipt, taken.charge, used);
+        self.link().settle(&taken.entry, taken.receipt, taken.local, used);
     }
 
     pub async fn outlook(&self, ask: &Ask<'_>, freshness: Freshness) -> Result<Outlook, Refusal> {

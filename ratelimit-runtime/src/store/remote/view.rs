@@ -4,12 +4,13 @@ use std::{sync::Arc, task::Waker};
 
 use super::{
     action::{Action, Item},
+    ahead::Ahead,
     changes::{Changes, Serial},
     lineup::Shared,
     record::Record,
 };
 use crate::{
-    algorithm::{Algorithm, Concurrency, Meter, Micros, Receipt, Usage},
+    algorithm::{Concurrency, Meter, Micros, Receipt, Usage},
     lock::Lock,
     store::{decision::Partition, forecast::Standing, queue::Queue},
 };
@@ -42,8 +43,9 @@ pub(crate) enum Reading {
 /// Permits that this process granted by itself.
 #[derive(Clone, Copy)]
 pub(super) struct LocalGrant {
-    pub receipt: Receipt,
     pub charge: Serial,
+    /// Whether they had been taken ahead.
+    pub was_ahead: bool,
 }
 
 /// Tells apart the queues of one key's limits.
@@ -56,6 +58,7 @@ struct State {
     changes: Changes,
     leases: Leases,
     queues: Vec<(QueueId, Queue)>,
+    ahead: Vec<Ahead>,
     /// The backend's time, as of the last visit.
     now: Micros,
     /// From our time to the backend's, wrapping.
@@ -85,6 +88,7 @@ impl State {
         self.now = self.now.max(ours.wrapping_add(self.skew));
         if self.heard_at.is_some_and(|at| ours >= at + LEASES_KNOWN_FOR) {
             self.leases.others = 0;
+            self.record.tallies.iter_mut().for_each(|tally| tally.ahead_elsewhere = 0);
         }
         self.now
     }
@@ -93,19 +97,37 @@ impl State {
         self.leases.held + self.leases.others
     }
 
+    fn ahead(&mut self, limit: &Shared) -> Option<&mut Ahead> {
+        self.ahead.iter_mut().find(|ahead| ahead.limit.rule().counter() == limit.rule().counter())
+    }
+
+    fn spend(&mut self, item: &Item, was_ahead: bool) -> Option<(Receipt, LocalGrant)> {
+        let (Shared { lineup, index }, rule, now) = (&item.limit, item.limit.rule(), self.now);
+        let (receipt, charge) = if rule.is_timed() {
+            let fits = self.record.usage(&lineup.rules, *index, now).admit(rule, now, item.permits, true);
+            fits.then(|| self.charge(item, item.permits, was_ahead))?
+        } else {
+            let leases = Concurrency(self.leases());
+            leases.fits(rule, now, 1).then(|| (leases.receipt(rule, now), 0))?
+        };
+        if item.lease.is_some() {
+            self.leases.held += 1;
+            self.changes.push(Action::Hold, item.clone());
+        }
+        Some((receipt, LocalGrant { charge, was_ahead }))
+    }
+
     /// Notes permits that were just spent from `record`, for the backend.
-    fn charge(&mut self, item: Item) -> LocalGrant {
-        let Shared { lineup, index } = &item.limit;
-        let usage = self.record.usage(&lineup.rules, *index, self.now);
-        let mut receipt = usage.receipt(item.limit.rule(), self.now);
+    fn charge(&mut self, Item { limit, .. }: &Item, permits: u64, was_ahead: bool) -> (Receipt, Serial) {
+        let usage = self.record.usage(&limit.lineup.rules, limit.index, self.now);
+        let mut receipt = usage.receipt(limit.rule(), self.now);
         if let Usage::FixedWindow(window) = usage {
             // The backend's window may have begun later.
             receipt = Receipt { at: window.0.at, ..receipt.carried_over() };
         }
-        LocalGrant {
-            receipt,
-            charge: self.changes.charge(Item { lease: None, ..item }, receipt.at, receipt.used),
-        }
+        // Through a long outage, a bucket's charge must not grow past what it lacks.
+        let most = if was_ahead { u64::MAX } else { receipt.used };
+        (receipt, self.changes.charge(limit, permits, receipt.at, most))
     }
 }
 
@@ -136,12 +158,15 @@ impl View {
             // The backend has yet to start the key on these limits, and must hear of them.
             state.fresh_until = 0;
         }
-        let usage = match rule.algorithm {
-            Algorithm::Concurrency => &Usage::Concurrency(Concurrency(leases)),
-            _ => &*state.record.usage(&limit.lineup.rules, limit.index, now),
+        let (usage, ahead_elsewhere) = if rule.is_timed() {
+            state.record.usage(&limit.lineup.rules, limit.index, now);
+            let tally = &state.record.tallies[limit.index];
+            (&tally.usage, tally.ahead_elsewhere)
+        } else {
+            (&Usage::Concurrency(Concurrency(leases)), 0)
         };
         // Leases say that some permits are pending, and not which.
-        let pending = if pends && leases > 0 { usage.used(rule, now) } else { 0 };
+        let pending = if pends && leases > 0 { usage.used(rule, now) } else { ahead_elsewhere };
         let known = state.queues.iter().position(|(known, _)| *known == id);
         let mut queue = known.map(|index| state.queues.swap_remove(index).1).unwrap_or_default();
         let (result, wakers) =
@@ -156,47 +181,74 @@ impl View {
         result
     }
 
-    /// Grants permits without the backend, if they fit.
-    pub(super) fn spend(&self, item: &Item, ours: Micros) -> Option<LocalGrant> {
-        let (mut state, Shared { lineup, index }, rule) = (self.state.lock(), &item.limit, item.limit.rule());
-        let now = state.advance_to(ours);
-        let grant = if rule.is_timed() {
-            let fits = state.record.usage(&lineup.rules, *index, now).admit(rule, now, item.permits, true);
-            fits.then(|| state.charge(item.clone()))?
-        } else {
-            let leases = Concurrency(state.leases());
-            leases.fits(rule, now, 1).then(|| LocalGrant { receipt: leases.receipt(rule, now), charge: 0 })?
-        };
-        if item.lease.is_some() {
-            state.leases.held += 1;
-            state.changes.push(Action::Hold, item.clone());
-        }
-        Some(grant)
+    pub(super) fn has_queues(&self) -> bool {
+        !self.state.lock().queues.is_empty()
     }
 
-    /// Changes a grant to `used` permits. It has a `charge` unless the backend made it.
+    /// Grants permits without the backend, if they fit.
+    pub(super) fn spend(&self, item: &Item, ours: Micros) -> Option<(Receipt, LocalGrant)> {
+        let mut state = self.state.lock();
+        state.advance_to(ours);
+        state.spend(item, false)
+    }
+
+    /// Grants permits that were taken ahead, if there are any. Also says whether to ask for more.
+    pub(super) fn spend_ahead(&self, item: &Item, ours: Micros) -> (Option<(Receipt, LocalGrant)>, bool) {
+        let state = &mut *self.state.lock();
+        state.advance_to(ours);
+        let known =
+            state.ahead.iter().position(|it| it.limit.rule().counter() == item.limit.rule().counter());
+        let index = known.unwrap_or_else(|| {
+            state.ahead.retain(|it| it.is_in_use() || item.limit.lineup.rules.contains(it.limit.rule()));
+            state.ahead.reserve_exact(1);
+            state.ahead.push(Ahead::new(item.limit.clone()));
+            state.ahead.len() - 1
+        });
+        let is_covered = state.ahead[index].covers(&item.limit, item.permits, ours);
+        let is_next = !state.queues.iter().any(|(_, queue)| queue.blocks_newcomers());
+        let grant = (is_covered && is_next).then(|| state.spend(item, true)).flatten();
+        grant.inspect(|_| state.ahead[index].spend(item.permits));
+        (grant, state.ahead[index].falls_due(ours))
+    }
+
+    /// Has what was taken ahead go back. Says whether there is any.
+    pub fn give_up_ahead(&self, ours: Micros) -> bool {
+        let mut state = self.state.lock();
+        state.ahead.iter_mut().for_each(|ahead| ahead.give_up(ours));
+        state.ahead.iter().any(Ahead::is_in_use)
+    }
+
+    /// Changes a grant to `used` permits. Says whether the backend should hear of it now.
     pub(super) fn settle(
         &self,
         item: Item,
         receipt: Receipt,
-        charge: Option<Serial>,
+        local: Option<LocalGrant>,
         used: u64,
         ours: Micros,
-    ) {
+    ) -> bool {
         let (state, action) = (&mut *self.state.lock(), Action::Settle(receipt, used));
         let now = state.advance_to(ours);
         action.apply(&item, &mut state.record, now);
-        match charge.filter(|charge| !state.changes.is_sent(*charge)) {
-            Some(charge) if used < item.permits => state.changes.uncharge(charge, item.permits - used),
-            Some(_) => drop(state.charge(Item { permits: used - item.permits, ..item })),
-            None => state.changes.push_after(charge, action, item),
+        match local.filter(|local| !state.changes.is_sent(local.charge)) {
+            Some(LocalGrant { charge, was_ahead }) if used < item.permits => {
+                state.changes.uncharge(charge, item.permits - used);
+                if let Some(ahead) = state.ahead(&item.limit).filter(|_| was_ahead) {
+                    ahead.refund(item.permits - used);
+                }
+                return false;
+            }
+            Some(local) => drop(state.charge(&item, used - item.permits, local.was_ahead)),
+            None => state.changes.push_after(local.map(|local| local.charge), action, item),
         }
+        true
     }
 
-    pub(super) fn release(&self, item: Item) {
+    /// Says whether the backend should hear of it.
+    pub(super) fn release(&self, item: Item) -> bool {
         let mut state = self.state.lock();
         state.leases.held = state.leases.held.saturating_sub(1);
-        state.changes.release(item);
+        state.changes.release(item)
     }
 
     pub(super) fn reset(&self, item: &Item, ours: Micros) {
@@ -223,16 +275,49 @@ impl View {
         self.state.lock().heard_at.is_none()
     }
 
-    pub(super) fn has_unsent(&self) -> bool {
-        self.state.lock().changes.has_unsent()
+    pub fn has_unsent(&self, ours: Micros) -> bool {
+        let state = self.state.lock();
+        state.changes.has_unsent() || state.ahead.iter().any(|ahead| ahead.is_to_renew(ours))
     }
 
-    pub(super) fn send_changes(&self, ours: Micros, send: impl FnMut(Serial, Action, Item)) {
+    /// `None` if nothing is taken ahead. Otherwise, whether a renewal is due.
+    pub fn is_to_renew(&self, ours: Micros) -> Option<bool> {
+        let state = self.state.lock();
+        state.ahead.iter().filter(|ahead| ahead.is_in_use()).map(|ahead| ahead.is_to_renew(ours)).max()
+    }
+
+    /// Passes on the changes that were not sent, and after them any renewals that are due.
+    pub(super) fn send_changes(&self, ours: Micros, mut send: impl FnMut(Option<Serial>, Action, Item)) {
         let state = &mut *self.state.lock();
         if state.changes.has_unsent() {
-            let now = state.advance_to(ours);
-            state.changes.send(&mut state.record, now, send);
+            let (now, is_ahead) = (state.advance_to(ours), state.ahead.iter().any(Ahead::is_in_use));
+            state.changes.send(&mut state.record, now, is_ahead, |serial, action, item| {
+                send(Some(serial), action, item);
+            });
         }
+        for ahead in &mut state.ahead {
+            if let Some((renewal, permits)) = ahead.renew(ours) {
+                send(
+                    None,
+                    Action::TakeAhead(renewal),
+                    Item { limit: ahead.limit.clone(), permits, lease: None },
+                );
+            }
+        }
+    }
+
+    /// See [`Ahead::renewed`]. Says whether another renewal is due.
+    pub(super) fn renewed(
+        &self,
+        limit: &Shared,
+        answer: Option<(u64, Micros)>,
+        is_far_from_limit: bool,
+        ours: Micros,
+    ) -> bool {
+        self.state.lock().ahead(limit).is_some_and(|ahead| {
+            ahead.renewed(answer, is_far_from_limit, ours);
+            ahead.falls_due(ours)
+        })
     }
 
     /// The backend is done with a change, or has granted a lease. Says whether there is more to send.
@@ -244,8 +329,7 @@ impl View {
             Action::Release => leases.confirmed = leases.confirmed.saturating_sub(1),
             _ => {}
         }
-        change.inspect(|change| changes.confirm(*change));
-        changes.has_unsent()
+        change.is_some_and(|change| changes.confirm(change))
     }
 
     /// Takes in what the backend said at its time `now`, once all that it had done is confirmed.
