@@ -1,6 +1,6 @@
 //! Replicas whose limits differ, as in a rolling deploy, and usage that an earlier release stored.
 
-use ratelimit_runtime::{Key, Limit, redis::Commands};
+use ratelimit_runtime::{Key, Limit, Policy, redis::Commands};
 use tokio::time::sleep;
 
 use crate::{
@@ -77,6 +77,19 @@ async fn a_spent_day_is_handed_to_a_short_window_only_once() {
         sleep(SECOND / 2).await;
         assert_eq!((old.app.get("/").status().await, new.app.get("/").status().await), (429, 200));
     }
+}
+
+#[tokio::test]
+async fn a_record_stays_small_however_many_windows_it_has_had() {
+    let redis = Redis::start(&[]);
+    let plan = Policy::plan(|request| {
+        Limit::fixed_window(9, DAY + SECOND * request.uri.query().unwrap().parse().unwrap()).per_ip()
+    });
+    let replica = Replica::new(patient(&redis.url()).await, plan);
+    for number in 0..100 {
+        replica.app.get(&format!("/?{number}")).await;
+    }
+    assert!(redis.run(&format!("STRLEN {}", redis.keys()[0])).parse::<u32>().unwrap() < 1000);
 }
 
 /// Writes the keys that release 0.1.0 left after seven requests to each policy, as if it had just done so.

@@ -1,6 +1,6 @@
 //! Serving while Redis fails, and sharing again afterwards.
 
-use ratelimit_runtime::{Limit, OnOutage, RedisStore};
+use ratelimit_runtime::{Key, Limit, OnOutage, RedisStore};
 use tokio::time::{Instant, sleep};
 
 use crate::{
@@ -201,6 +201,30 @@ async fn what_passed_long_ago_in_an_outage_is_not_charged_at_its_end() {
         relay.switch_to(redis.port);
         replica.until_available(true).await;
         assert_eq!(replica.app.get("/").passes_of(4).await, 4, "{limit}");
+    }
+}
+
+#[tokio::test]
+async fn nor_is_what_was_settled_long_ago_and_a_reset_that_fails_changes_nothing() {
+    for limit in timed(100, SECOND) {
+        let redis = Redis::start(&[]);
+        let relay = Relay::to(redis.port, 0);
+        let limiter = crate::redis::builder(patient(&relay.url()).await)
+            .policy("p", limit.per(Key::manual()))
+            .build()
+            .unwrap();
+        let handle = limiter.handle("p").unwrap();
+        let reservation = handle.acquire("ada").await.unwrap();
+        relay.switch_to(crate::process::free_port());
+        reservation.settle(100);
+        assert!(
+            handle.reset("ada").await.is_err() && handle.acquire_with_cost("ada", 50).await.is_err(),
+            "{limit}"
+        );
+        sleep(SECOND * 21 / 10).await;
+        relay.switch_to(redis.port);
+        eventually("it is back", async || handle.reset("bob").await.is_ok()).await;
+        assert_eq!(handle.peek("ada").await.unwrap().unwrap().remaining, 100, "{limit}");
     }
 }
 

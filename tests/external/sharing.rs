@@ -96,15 +96,15 @@ async fn keys_and_values_keep_their_format_and_hold_no_client_text() {
 
     // Seven of nine used, in each algorithm's format, by a release that may be long gone.
     let values = [
-        (Limit::fixed_window(9, 60 * MINUTE), "',1,0,0,3.6e9*256,9,3.6e9,1,now,7,0,0,0,0,0,0"),
+        (Limit::fixed_window(9, 60 * MINUTE), "',1,0,0,1024*2^19,439453,9,3.6e9,1,now,7,0,0,0,0,0,0,0"),
         (
             Limit::sliding_window(9, 60 * MINUTE),
-            "dd',1,0,1,3.6e9*256,9,3.6e9,6e8,now,7,4,0,0,0,0,16,now-7e8,3",
+            "dd',1,0,1,1024*2^19,439453,9,3.6e9,6e8,now,7,4,0,0,0,0,0,16,now-7e8,3",
         ),
-        (Limit::token_bucket(9, 60 * MINUTE), "',1,0,2,3.6e9*256+64,9,4e8,1,now,6,3e8,0,0,0,0,0"),
+        (Limit::token_bucket(9, 60 * MINUTE), "',1,0,2,1024*2^19+64,439453,9,4e8,1,now,6,3e8,0,0,0,0,0,0"),
     ];
     for (limit, value) in values {
-        let value = format!("struct.pack('<BdBddddddddddI4I4{value})");
+        let value = format!("struct.pack('<BdBI4I4dddddddI4I4dI4I4{value})");
         let script = format!("local\tnow=redis.call('TIME')[1]*1e6;redis.call('SET',KEYS[1],{value})");
         redis.run(&format!("EVAL {script} 1 ratelimit:v2:global:t:{{ffffffffcb0071010000000000000000}}"));
         assert_eq!(

@@ -71,3 +71,43 @@ async fn a_request_counts_by_what_it_was_told_and_not_by_the_late_reply() {
         );
     }
 }
+
+#[tokio::test]
+async fn while_a_reply_is_late_its_requests_count_once_for_other_replicas() {
+    for limit in [Limit::fixed_window(10, DAY), Limit::concurrency(10)] {
+        let (replica, relay, redis) = behind_relay(limit.per_ip(), OnOutage::LimitLocally).await;
+        let other = Replica::new(patient(&redis.url()).await, limit.per_ip());
+        relay.delay_next_reply(Duration::from_millis(400));
+        let _running =
+            futures_util::future::join_all([(); 5].map(|()| replica.app.get("/stream").start())).await;
+        sleep(SECOND / 20).await;
+        assert_eq!(crate::support::passes(&other.app.get("/200/50").at_once(9).await), 5, "{limit}");
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_is_always_late_refuses_nobody_within_a_quick_bucket() {
+    let limit = Limit::token_bucket(50, SECOND).burst(5);
+    let (replica, relay, _redis) = behind_relay(limit.per_ip(), OnOutage::LimitLocally).await;
+    relay.delay_replies(250..=250);
+    let mut requests = tokio::task::JoinSet::new();
+    for _ in 0..60 {
+        requests.spawn(replica.app.get("/").status());
+        sleep(SECOND / 25).await;
+    }
+    assert_eq!(requests.join_all().await, [200; 60]);
+}
+
+#[tokio::test]
+async fn a_server_that_stays_too_slow_is_one_outage() {
+    let redis = Redis::start(&[]);
+    let relay = Relay::to(redis.port, 1);
+    let replica =
+        Replica::new(RedisStore::connect(relay.url()).await.unwrap().deadline(SECOND / 100), per_minute(99));
+    relay.delay_replies(100..=100);
+    for _ in 0..30 {
+        assert_eq!(replica.app.get("/").status().await, 200);
+        sleep(SECOND / 15).await;
+    }
+    assert_eq!(replica.seen.states(), [true, false]);
+}

@@ -41,6 +41,69 @@ async fn a_limit_keeps_its_usage_whatever_is_put_around_it() {
 }
 
 #[tokio::test]
+async fn nor_does_a_second_limit_with_the_same_window_take_its_usage() {
+    let named = |name: &str, count| {
+        format!(
+            "[[global]]\nalgorithm = 'fixed_window'\nlimit = {count}\nwindow = '1d'\nper = 'ip'\n{name}\n"
+        )
+    };
+    for (daily, abuse) in [("", ""), ("name = 'daily'", "name = 'abuse'"), ("name = 'daily'", "")] {
+        let (daily, abuse) = (named(daily, 5), named(abuse, 1000));
+        let (limiter, app) = serve(builder().await.config(Config::from_toml(&daily).unwrap()));
+        assert_eq!(app.get("/").passes_of(9).await, 5);
+        for text in [format!("{abuse}{daily}"), format!("{daily}{abuse}"), daily] {
+            limiter.reload(Config::from_toml(&text).unwrap()).unwrap();
+            assert_eq!(app.get("/").passes_of(9).await, 0, "{text}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_change_that_is_rolled_back_and_made_again_keeps_the_usage() {
+    for algorithm in ALGORITHMS {
+        let (limiter, app) = serve(builder().await.config(limits(algorithm, &["20/1d"])));
+        for (numbers, requests, passes) in
+            [("20/1d", 1, 1), ("20/2d", 1, 1), ("20/1d", 30, 18), ("20/2d", 30, 0)]
+        {
+            limiter.reload(limits(algorithm, &[numbers])).unwrap();
+            assert_eq!(app.get("/").passes_of(requests).await, passes, "{algorithm}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn two_buckets_that_take_turns_go_on_refilling_and_lose_no_debt() {
+    let bucket = |request: &Parts| {
+        Limit::token_bucket(if request.uri.query().is_some() { 4 } else { 40 }, 2 * SECOND).per_ip()
+    };
+    let (_, app) = serve(builder().await.global(Policy::plan(bucket)));
+    assert_eq!(app.get("/").passes_of(40).await, 40);
+    let (start, mut passes) = (tokio::time::Instant::now(), 0);
+    for _ in 0..20 {
+        app.get("/?small").await;
+        sleep(SECOND / 50).await;
+        passes += app.get("/").passes_of(9).await;
+        sleep(SECOND / 40).await;
+    }
+    assert!(passes >= 5, "{passes}");
+    app.get("/?small").await;
+    sleep(SECOND * 3 / 5).await;
+    passes += app.get("/?small").passes_of(1).await + app.get("/").passes_of(40).await;
+    assert!(passes as u128 <= start.elapsed().as_millis() / 50, "{passes}");
+}
+
+#[tokio::test]
+async fn a_plan_that_works_out_a_new_window_each_time_still_limits() {
+    let plan = Policy::plan(|request| {
+        Limit::fixed_window(30, DAY + SECOND * request.uri.query().unwrap().parse().unwrap()).per_ip()
+    });
+    let (_, app) = serve(builder().await.global(plan));
+    for number in 0..60 {
+        assert_eq!(app.get(&format!("/?{number}")).status().await, if number < 30 { 200 } else { 429 });
+    }
+}
+
+#[tokio::test]
 async fn a_limit_that_a_half_saved_file_drops_has_its_usage_when_it_is_back() {
     let whole = ["50/200ms", "5/1d"];
     for (algorithm, first) in ALGORITHMS.into_iter().flat_map(|it| [(it, &whole[..]), (it, &whole[1..])]) {
@@ -90,7 +153,11 @@ async fn after_a_limit_shrinks_nobody_waits_longer_than_it_takes_to_refill() {
         assert_eq!(app.get("/").passes_of(151).await, 150);
         limiter.reload(limits("token_bucket", &[shrunk])).unwrap();
         let one_token = if shrunk == "5/1h" { HOUR / 5 } else { DAY / 5 };
-        assert_eq!(app.get("/").await.retry_after(), Some(one_token.as_secs()), "{algorithm} to {shrunk}");
+        let wait = app.get("/").await.retry_after().unwrap();
+        assert!(
+            (one_token.as_secs() * 99 / 100..=one_token.as_secs()).contains(&wait),
+            "{algorithm} to {shrunk}: {wait}"
+        );
     }
 }
 

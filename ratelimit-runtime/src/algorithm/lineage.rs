@@ -1,5 +1,6 @@
 //! Which counter a limit uses, and whose usage it starts from when the limits on a key change.
 
+use siphasher::sip::SipHasher13;
 use smallvec::SmallVec;
 
 use super::{Algorithm, Micros};
@@ -9,13 +10,18 @@ use super::{Algorithm, Micros};
 /// A bucket has a counter of its own, since no usage can go back and forth between it and a window
 /// without some being lost or kept for ever.
 ///
-/// It is stored in Redis, and is below 2^53.
+/// It is stored in Redis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct CounterId(pub u64);
 
 /// What a limit counts, for when two have the same window.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Variant(pub u8);
+#[repr(C, packed)]
+pub(crate) struct Variant {
+    flags: u8,
+    /// A digest of the limit's name, or zero.
+    name: u16,
+}
 
 /// What became of a counter that a change of limits left behind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,41 +31,51 @@ pub(crate) struct Handover {
 }
 
 impl Variant {
-    const WEIGHTED: u8 = 1;
+    const WEIGHTED: u64 = 1;
+    const BUCKET: u8 = 1 << 6;
+    const NAME_BITS: u32 = 11;
 
-    pub fn new(is_weighted: bool, is_conditional: bool, is_report_only: bool) -> Self {
-        Self(u8::from(is_weighted) | u8::from(is_conditional) << 1 | u8::from(is_report_only) << 2)
+    pub fn new(name: Option<&str>, is_weighted: bool, is_conditional: bool, is_report_only: bool) -> Self {
+        let digest = |name: &str| SipHasher13::new().hash(name.as_bytes()) % ((1 << Self::NAME_BITS) - 1) + 1;
+        let flags = u8::from(is_weighted) | u8::from(is_conditional) << 1 | u8::from(is_report_only) << 2;
+        Self { flags, name: name.map_or(0, digest).try_into().unwrap_or(0) }
     }
 
     /// For a limit that comes after `twins` others which are alike in all of that.
     pub fn after(self, twins: u8) -> Self {
-        Self(self.0 | twins << 3)
+        Self { flags: self.flags | twins << 3, ..self }
     }
 }
 
 impl CounterId {
-    const BUCKET: u8 = 1 << 6;
+    const VARIANT_BITS: u32 = 8 + Variant::NAME_BITS;
 
-    pub fn new(period: Micros, algorithm: Algorithm, variant: Variant) -> Self {
-        Self(
-            period << 8
-                | u64::from(variant.0 | if algorithm == Algorithm::TokenBucket { Self::BUCKET } else { 0 }),
-        )
+    pub fn new(period: Micros, algorithm: Algorithm, Variant { flags, name }: Variant) -> Self {
+        let flags = flags | if algorithm == Algorithm::TokenBucket { Variant::BUCKET } else { 0 };
+        Self(period << Self::VARIANT_BITS | u64::from(name) << 8 | u64::from(flags))
     }
 
     pub fn period(self) -> Micros {
-        self.0 >> 8
+        self.0 >> Self::VARIANT_BITS
     }
 
     pub fn variant(self) -> Variant {
-        Variant(self.0.to_le_bytes()[0] & !Self::BUCKET)
+        let [flags, low, high, ..] = self.0.to_le_bytes();
+        Variant {
+            flags: flags & !Variant::BUCKET,
+            name: u16::from_le_bytes([low, high]) % (1 << Variant::NAME_BITS),
+        }
+    }
+
+    fn is_bucket(self) -> bool {
+        self.0 & u64::from(Variant::BUCKET) != 0
     }
 
     /// The less, the more plausibly one replaces the other. Weights are in another unit than requests.
     #[expect(clippy::cast_precision_loss, reason = "a period is below 2^45")]
     fn distance(self, other: Self) -> f64 {
         let (one, two) = (self.period() as f64, other.period() as f64);
-        let penalty = match (self.0 ^ other.0).to_le_bytes()[0] {
+        let penalty = match (self.0 ^ other.0) % (1 << Self::VARIANT_BITS) {
             0 => 1.0,
             difference if difference & Variant::WEIGHTED == 0 => 1.5,
             _ => 1e12,
@@ -90,9 +106,13 @@ impl Handover {
     /// Longer than a rolling deploy, and than a request.
     const REMEMBERED_FOR: Micros = 3600 * 1_000_000;
 
-    /// Whether `heir` has had its start from `giver` already, so that they are taking turns.
+    /// Whether `heir` must not start from `giver` again, now that they are taking turns.
+    ///
+    /// Windows know when permits were taken, so they can. A bucket would fill a quicker limit anew each time.
     pub fn is_repeated(self, giver: CounterId, heir: CounterId, now: Micros) -> bool {
-        self.heir == heir && self.is_remembered(giver, now)
+        let is_true =
+            giver.is_bucket() == heir.is_bucket() && (!giver.is_bucket() || giver.period() <= heir.period());
+        !is_true && self.heir == heir && self.is_remembered(giver, now)
     }
 
     pub fn is_remembered(self, giver: CounterId, now: Micros) -> bool {

@@ -72,7 +72,7 @@ impl Rule {
             window: 1,
             pace: 1,
             scale: 1,
-            variant: Variant(0),
+            variant: Variant::default(),
         }
     }
 

@@ -7,7 +7,7 @@ use super::{Meter, Micros, PACKED_BITS, Receipt, Rule, rule::divide_up};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct TokenBucket {
     full_at: u128,
-    /// Tokens that a change of rule let off. Changing back brings them back, until the next spend.
+    /// Tokens that a change of rule let off. Changing back brings them back, less what was spent since.
     forgiven: u64,
 }
 
@@ -50,7 +50,7 @@ impl TokenBucket {
     /// So that nobody waits longer than the bucket takes to refill.
     pub fn forgive_excess(&mut self, rule: &Rule, now: Micros) {
         self.forgiven = self.used(rule, now).saturating_sub(rule.capacity);
-        self.full_at = self.full_at.min(Self::lacking(rule, now, rule.capacity, 0).full_at);
+        self.full_at -= token_ticks(rule, self.forgiven);
     }
 
     /// Forgives what would take longer than [`Rule::LONGEST_REFILL`] to restore.
@@ -89,7 +89,10 @@ impl Meter for TokenBucket {
 
     #[inline]
     fn spend(&mut self, rule: &Rule, _: Micros, permits: u64) {
-        *self = Self { full_at: self.full_at + token_ticks(rule, permits), forgiven: 0 };
+        *self = Self {
+            full_at: self.full_at + token_ticks(rule, permits),
+            forgiven: self.forgiven.saturating_sub(permits),
+        };
     }
 
     /// Gives back no more than the bucket would still lack had nothing else been spent, since a

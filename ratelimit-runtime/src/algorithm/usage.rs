@@ -2,6 +2,9 @@ use super::{
     Algorithm, Concurrency, FixedWindow, Meter, Micros, Receipt, Rule, SlidingWindow, Stamp, TokenBucket,
 };
 
+/// Before this, a bucket takes a charge in full, since it may have been full only for a moment.
+const LATE: Micros = 2_000_000;
+
 /// The [`Meter`] of whichever algorithm a rule has.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Usage {
@@ -52,7 +55,11 @@ impl Usage {
         };
         if let Some(all) = all {
             *self = Self::fresh(new, now);
-            self.charge(new, now, all);
+            self.charge(
+                new,
+                now,
+                if new.algorithm == Algorithm::TokenBucket { Stamp { at: now, ..all } } else { all },
+            );
             if let Self::TokenBucket(bucket) = self {
                 bucket.forgive_excess(new, now);
             }
@@ -71,11 +78,17 @@ impl Usage {
         }
     }
 
-    /// Adds permits that were granted earlier, whether or not they fit. A bucket takes them as of now.
+    /// Adds permits that were granted earlier, whether or not they fit.
     pub fn charge(&mut self, rule: &Rule, now: Micros, permits: Stamp) {
         let at = permits.at.min(now);
         match self {
             _ if permits.count == 0 => {}
+            // Only a bucket that is full can have had tokens to spare since.
+            Self::TokenBucket(bucket) if now >= at + LATE && bucket.used(rule, now) == 0 => {
+                *bucket = TokenBucket::lacking(rule, at, permits.count, 0);
+                bucket.expire(rule, now);
+                bucket.bound_debt(rule, now);
+            }
             Self::TokenBucket(_) => self.overspend(rule, now, permits.count),
             _ if now >= at + rule.window => {}
             Self::SlidingWindow(window) => window.backdate(rule, Stamp { at, ..permits }),

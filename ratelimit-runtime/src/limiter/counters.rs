@@ -41,13 +41,17 @@ struct Succession {
 
 /// Sets the variants of limits that apply together, and returns their indices by family.
 ///
-/// Limits that are alike in window and variant go by their names, and only then by their order.
+/// Of limits that are alike in window and variant the tightest comes first, whatever their order.
 pub(super) fn into_families(limits: &mut [CompiledLimit]) -> SmallVec<[SmallVec<[usize; 2]>; 2]> {
     let mut families = SmallVec::<[SmallVec<[usize; 2]>; 2]>::new();
     for index in 0..limits.len() {
         let CompiledLimit { terms, options, .. } = &mut limits[index];
-        terms.rule.variant =
-            Variant::new(options.cost.is_some(), options.count_if.is_some(), options.report_only);
+        terms.rule.variant = Variant::new(
+            options.name.as_deref(),
+            options.cost.is_some(),
+            options.count_if.is_some(),
+            options.report_only,
+        );
         let family_of = |index: usize| (limits[index].terms.rule.is_timed(), &limits[index].key.kind);
         match families.iter_mut().find(|family| family_of(family[0]) == family_of(index)) {
             Some(family) => family.push(index),
@@ -57,7 +61,7 @@ pub(super) fn into_families(limits: &mut [CompiledLimit]) -> SmallVec<[SmallVec<
     for family in families.iter().filter(|family| family.len() > 1) {
         let places: Vec<_> = family
             .iter()
-            .map(|&it| (limits[it].terms.rule.counter(), limits[it].options.name.clone(), it))
+            .map(|&it| (limits[it].terms.rule.counter(), limits[it].terms.rule.capacity, it))
             .collect();
         for place @ (id, _, index) in &places {
             let twins = places.iter().filter(|other| other.0 == *id && *other < place).map(|_| 1).sum();

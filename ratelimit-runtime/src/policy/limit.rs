@@ -125,7 +125,7 @@ impl Limit {
     /// What quota headers call this limit, in place of its policy's name: 1 to 64 ASCII letters,
     /// digits or `-_.:/`.
     ///
-    /// Names also keep apart the usage of limits with the same key and window when their order changes.
+    /// Names also keep apart the usage of limits with the same key and window, whatever else changes.
     pub const fn named(mut self, name: &'static str) -> Self {
         self.name = Some(name);
         self

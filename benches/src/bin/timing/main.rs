@@ -8,7 +8,9 @@ mod keyed;
 mod layer;
 mod production;
 mod redis;
+mod replicas;
 mod scale;
+mod servers;
 
 fn main() {
     match std::env::args().nth(1).as_deref() {
@@ -19,6 +21,7 @@ fn main() {
         Some("scale") => scale::run(),
         Some("flood") => flood::run(),
         Some("redis") => redis::run(),
+        Some("replicas") => replicas::run(),
         Some("http") => http::run(),
         Some("build") => build::run(),
         other => panic!("there is no table {other:?}"),

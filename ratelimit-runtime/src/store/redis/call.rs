@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 use super::wire::{Envelope, Request};
+use crate::algorithm::Micros;
 use crate::store::{
     decision::Partition,
     remote::{Job, Link},
@@ -28,6 +29,8 @@ pub(super) struct Call {
     /// In the worker's ticks: since when the jobs have waited, and when the call was last sent.
     pub since: u64,
     pub sent_at: u64,
+    /// By the link's clock.
+    pub sent: Micros,
     pub made: Instant,
 }
 
@@ -60,7 +63,17 @@ pub(super) fn batches(mut jobs: Vec<Job>, spans_slots: bool) -> impl Iterator<It
 impl Call {
     pub fn new(jobs: Vec<Job>, receipt: Option<String>, since: u64) -> Self {
         let made = Instant::now();
-        Self { jobs, receipt, request: None, is_resent: false, errors: 0, since, sent_at: since, made }
+        Self {
+            jobs,
+            receipt,
+            request: None,
+            is_resent: false,
+            errors: 0,
+            since,
+            sent_at: since,
+            sent: 0,
+            made,
+        }
     }
 
     pub fn encode(&mut self, envelope: Envelope<'_>) -> Arc<Request> {
@@ -74,12 +87,12 @@ impl Call {
     }
 
     /// Has the requests that wait for this call go on without it.
-    pub fn dismiss_callers(&mut self) {
-        self.jobs.iter_mut().for_each(|job| job.caller = None);
+    pub fn dismiss_callers(&mut self, link: &Link) {
+        self.jobs.iter_mut().for_each(|job| job.dismiss_caller(link));
     }
 
     /// Takes the call as done, with no outcome.
     pub fn give_up(self, link: &Link) {
-        self.jobs.iter().for_each(|job| job.confirm(link, None));
+        self.jobs.into_iter().for_each(|mut job| job.confirm(link, None));
     }
 }

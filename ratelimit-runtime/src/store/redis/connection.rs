@@ -167,8 +167,13 @@ impl Connection {
         }
     }
 
-    /// Makes sure that the script can work in a slot, and says whether a call can have keys in several.
-    pub async fn probe(&mut self, names: &KeyNames, slot: Partition) -> Result<bool, Failure> {
+    /// Makes sure that the script can work in a slot within `patience`, and says whether a call can have keys in several.
+    pub async fn probe(
+        &mut self,
+        names: &KeyNames,
+        slot: Partition,
+        patience: Duration,
+    ) -> Result<bool, Failure> {
         let probe = |slots| redis::cmd("EVAL").arg(PROBE).arg(2).arg(&names.probes(slots)).take();
         let attempt = async {
             let other = Partition { low: !slot.low, ..slot };
@@ -184,7 +189,9 @@ impl Connection {
                 answer => answer?,
             };
             let [key, _] = names.probes([slot; 2]);
-            self.run(&Request::empty(key)).await?;
+            let request = Request::empty(key);
+            self.run(&request).await?;
+            timeout(patience, self.run(&request)).await??;
             Ok(spans_slots)
         };
         timeout(SETUP_TIMEOUT, attempt).await?

@@ -67,7 +67,12 @@ fn random_rule(random: &mut Rng) -> Rule {
 fn random_lineup(random: &mut Rng) -> Arc<Lineup> {
     let mut rules = Vec::<Rule>::new();
     for _ in 0..random.usize(1..4) {
-        let variant = Variant::new(random.u8(..8) == 0, random.u8(..8) == 0, false);
+        let variant = Variant::new(
+            random.choice([None, None, Some("a")]).unwrap(),
+            random.u8(..8) == 0,
+            random.u8(..8) == 0,
+            false,
+        );
         let rule = Rule { variant, ..random_rule(random) };
         if rules.iter().all(|other| other.counter() != rule.counter()) {
             rules.push(rule);
@@ -120,7 +125,7 @@ fn operate(models: &mut [Model], random: &mut Rng, now: Micros) -> (Job, bool) {
             let receipt;
             (*item, receipt) = model.grants.swap_remove(random.usize(..model.grants.len()));
             let most = *random.choice(&[0, item.permits, Rule::MAX_COUNT]).unwrap();
-            Action::Settle(receipt, random.u64(..=most))
+            Action::Settle(receipt, random.u64(..=most), now - random.u64(..=item.limit.rule().window / 2))
         }
         _ => Action::Spend,
     };

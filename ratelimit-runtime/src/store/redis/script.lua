@@ -7,8 +7,8 @@
 local FIXED, SLIDING, BUCKET, CONCURRENCY = 0, 1, 2, 3
 local READ, SPEND, RESET, CHARGE, SETTLE, HOLD, RELEASE, TAKE_AHEAD = 0, 1, 2, 3, 4, 5, 6, 7
 local EXACT, LONGEST_REFILL, HOUR = 2 ^ 52, 3660 * 86400 * 1000000, 3600 * 1000000
-local AHEAD_LIFETIME = 2000000
-local RULE, TALLY, HOLDING, SEGMENT, SEGMENT_BYTES = '<Bdddd', '<c33ddddddI4c0I4', '<c8dd', '<dd', 16
+local LATE, AHEAD_LIFETIME, MOST_RETIRED, NO_HEIR = 2000000, 2000000, 8, string.rep('\0', 8)
+local RULE, TALLY, HOLDING, SEGMENT, SEGMENT_BYTES = '<Bc8ddd', '<c33ddddc8dI4c0I4', '<c8dd', '<dd', 16
 
 local call, pack, take = redis.call, struct.pack, struct.unpack
 local floor, fmod, max, min, sub = math.floor, math.fmod, math.max, math.min, string.sub
@@ -44,8 +44,10 @@ local function rule_of(bytes)
   local rule = rules[bytes]
   if not rule then
     local algorithm, id, capacity, window, pace = take(RULE, bytes)
-    assert(algorithm <= CONCURRENCY and id >= 256 and capacity >= 1 and window >= 1 and pace >= 1)
-    rule = { bytes = bytes, algorithm = algorithm, id = id, period = floor(id / 256),
+    local low, high = take('<I4I4', id)
+    local period = high * 2 ^ 13 + floor(low / 2 ^ 19)
+    assert(algorithm <= CONCURRENCY and period >= 1 and capacity >= 1 and window >= 1 and pace >= 1)
+    rule = { bytes = bytes, algorithm = algorithm, id = id, period = period, variant = low % 2 ^ 19,
              capacity = capacity, window = window, pace = pace }
     rules[bytes] = rule
   end
@@ -53,7 +55,7 @@ local function rule_of(bytes)
 end
 
 local function distance(one, two)
-  local penalty = one.id % 256 == two.id % 256 and 1 or one.id % 2 == two.id % 2 and 1.5 or 1e12
+  local penalty = one.variant == two.variant and 1 or one.variant % 2 == two.variant % 2 and 1.5 or 1e12
   return max(one.period, two.period) / min(one.period, two.period) * penalty
 end
 
@@ -67,7 +69,7 @@ end
 -- A sliding window's other segments stay packed in `earlier`, oldest first, and are seldom read.
 -- So do the `holdings` of replicas that have taken permits ahead, which come to `held`.
 local function fresh(rule)
-  return { rule = rule, at = now, count = 0, part = 0, forgiven = 0, heir = 0, handed_at = 0, earlier = '',
+  return { rule = rule, at = now, count = 0, part = 0, forgiven = 0, heir = NO_HEIR, handed_at = 0, earlier = '',
            holdings = '', held = 0 }
 end
 
@@ -153,7 +155,7 @@ end
 local function spend(tally, permits, at)
   local rule = tally.rule
   if rule.algorithm == BUCKET then
-    tally.forgiven = 0
+    tally.forgiven = max(tally.forgiven - permits, 0)
   elseif tally.count == 0 then
     tally.at, tally.part = at, rule.algorithm == SLIDING and permits or 0
   elseif rule.algorithm == SLIDING then
@@ -179,7 +181,9 @@ local function charge(tally, permits, at)
   if permits == 0 then
     return
   elseif rule.algorithm == BUCKET then
+    tally.at = now >= at + LATE and used(tally) == 0 and at or tally.at
     spend(tally, permits, now)
+    expire(tally)
     local most = mul_div(LONGEST_REFILL, rule.pace, rule.window)
     if tally.count >= most then
       tally.count, tally.part = most, 0
@@ -224,7 +228,7 @@ local function settle(tally, permits, receipt)
   if receipt.settled < permits then
     refund(tally, permits - receipt.settled, receipt)
   else
-    charge(tally, receipt.settled - permits, now)
+    charge(tally, receipt.settled - permits, receipt.date)
   end
 end
 
@@ -276,10 +280,11 @@ local function adapt(tally, new)
       at = at - min(at % old.pace, floor(old.window / 100))
     end
     set_usage(tally, now, 0, 0, 0, '')
-    charge(tally, permits, at)
+    charge(tally, permits, new.algorithm == BUCKET and now or at)
   end
   if new.algorithm == BUCKET and used(tally) > new.capacity then
-    set_usage(tally, tally.at, new.capacity, 0, used(tally) - new.capacity, '')
+    tally.forgiven = used(tally) - new.capacity
+    tally.count = tally.count - tally.forgiven
   end
   expire(tally)
 end
@@ -304,7 +309,9 @@ local function is_worth_keeping(tally)
 end
 
 local function hand_over(giver, taker)
-  if giver.heir == taker.rule.id and is_remembered(giver) then
+  local old, new = giver.rule, taker.rule
+  local is_true = (old.algorithm == BUCKET) == (new.algorithm == BUCKET) and (old.algorithm ~= BUCKET or old.period <= new.period)
+  if not is_true and giver.heir == new.id and is_remembered(giver) then
     return
   end
   giver.heir, giver.handed_at = taker.rule.id, now
@@ -350,7 +357,7 @@ local function realign(record, lineup)
     hand_over(table.remove(going, old), table.remove(coming, new))
   end
   for _, tally in ipairs(former) do
-    record[#record + 1] = is_worth_keeping(tally) and tally or nil
+    record[#record + 1] = #record < #lineup + MOST_RETIRED and is_worth_keeping(tally) and tally or nil
   end
   record.in_use, record.is_changed = #lineup, true
 end
@@ -445,7 +452,7 @@ local function import(record, rank, value, lineup)
       same = rule
     end
   end
-  local id = same and same.id or window * 256 + 128 + 2 * rank
+  local id = same and same.id or pack('<I4I4', window % 2 ^ 13 * 2 ^ 19 + 128 + 2 * rank, floor(window / 2 ^ 13))
   local tally = fresh(rule_of(pack(RULE, algorithm, id, 2 ^ 30, window, pace)))
   if algorithm == SLIDING then
     for first = position, #value, SEGMENT_BYTES do
@@ -538,7 +545,8 @@ while position <= #input do
     date, position = take('<d', input, position)
   elseif action == SETTLE then
     receipt = {}
-    receipt.at, receipt.used, receipt.pace, receipt.algorithm, receipt.settled, position = take('<ddddd', input, position)
+    receipt.at, receipt.used, receipt.pace, receipt.algorithm, receipt.settled, receipt.date, position =
+      take('<dddddd', input, position)
   elseif action == TAKE_AHEAD then
     renewal = {}
     renewal.held, renewal.expiry, renewal.kept, position = take('<ddd', input, position)

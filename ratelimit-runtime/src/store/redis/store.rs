@@ -172,6 +172,7 @@ impl RedisStore {
         let names = KeyNames { prefix: self.prefix, holder: RandomState::new().hash_one(0) };
         let supervisor = Supervisor::new(
             (link.clone(), self.source, names.clone()),
+            self.deadline,
             self.connection,
             Box::new(on_change),
             builder,

@@ -20,6 +20,7 @@ use crate::{
     warning,
 };
 
+pub(super) const DEADLINES_TO_OUTAGE: u32 = 5;
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 const ANY_SLOT: Partition = Partition { high: 0, low: 0 };
 
@@ -27,6 +28,7 @@ pub(super) struct Supervisor {
     link: Arc<Link>,
     source: Source,
     names: KeyNames,
+    deadline: Duration,
     on_change: Box<dyn Fn(bool) + Send + Sync>,
     /// Hears of a mistake that the first attempt finds, while `build` waits.
     builder: Option<SyncSender<RedisError>>,
@@ -51,6 +53,7 @@ impl Supervisor {
     /// `first` is what came of the attempt that `connect` made.
     pub fn new(
         (link, source, names): (Arc<Link>, Source, KeyNames),
+        deadline: Duration,
         first: Result<Connection, Arc<Failure>>,
         on_change: Box<dyn Fn(bool) + Send + Sync>,
         builder: SyncSender<RedisError>,
@@ -60,6 +63,7 @@ impl Supervisor {
             link,
             source,
             names,
+            deadline,
             on_change,
             builder: first.is_ok().then_some(builder),
             connection: None,
@@ -148,6 +152,8 @@ impl Supervisor {
 
     fn attempt(&mut self, made: Option<Connection>, pause: Duration) {
         let (source, names, slot) = (self.source.clone(), self.names.clone(), self.suspect);
+        // A server that is still this slow would only cause the next outage.
+        let patience = if self.is_available() { Duration::MAX } else { DEADLINES_TO_OUTAGE * self.deadline };
         let attempt = async move {
             if !pause.is_zero() {
                 sleep(pause).await;
@@ -156,7 +162,7 @@ impl Supervisor {
                 Some(connection) => connection,
                 None => connect(source).await?,
             };
-            let spans_slots = connection.probe(&names, slot).await?;
+            let spans_slots = connection.probe(&names, slot, patience).await?;
             Ok((connection, spans_slots))
         };
         (self.connection, self.task) = (None, attempt.map(Turn::Attempted).boxed());

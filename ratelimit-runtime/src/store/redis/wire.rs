@@ -4,7 +4,7 @@
 //! |---|---|
 //! | Keys | records and sets of leases; the call's receipt; the `v1` counters of records that may be new |
 //! | Input | how many of the first sort (`u16`), whether there is a receipt and whether the call is resent (`u8` each), a lease's lifetime; then each job |
-//! | Job | action (`u8`), entries (`u8`); a date to charge, a receipt and the permits used to settle, or what is held ahead, its expiry and what is kept; then each entry |
+//! | Job | action (`u8`), entries (`u8`); a date to charge, a receipt, the permits used and a date to settle, or what is held ahead, its expiry and what is kept; then each entry |
 //! | Entry | its record, its leases and its first `v1` counter (`u16` each, from 1, or 0), how many of those and its place in the lineup (`u8` each), permits, a lease (16 bytes), and the lineup: its length (`u16`), and a rank (`u8`) and a rule for each limit |
 //! | Reply | outcomes; the time; whether a receipt was written; for each key of the first sort a record, a number of leases, or nil if it holds something else |
 //! | Outcomes | the time; then for each job 0, 1 if it spent or 2 if a key held something else (`u8`), and for each entry the permits in use |
@@ -111,7 +111,8 @@ impl Request {
                 request.input.extend(short(lineup.rules.len() * 34));
                 for (rule, rank) in lineup.rules.iter().zip(&lineup.ranks) {
                     request.input.extend([*rank, code(rule.algorithm)]);
-                    request.put([rule.counter().0, rule.capacity, rule.window, rule.pace]);
+                    request.input.extend(rule.counter().0.to_le_bytes());
+                    request.put([rule.capacity, rule.window, rule.pace]);
                 }
             }
         }
@@ -147,7 +148,9 @@ impl Request {
         match job.action {
             Action::Charge(at) => self.put([at]),
             Action::TakeAhead(renewal) => self.put([renewal.held, renewal.expiry, renewal.kept]),
-            Action::Settle(it, used) => self.put([it.at, it.used, it.pace, code(it.algorithm).into(), used]),
+            Action::Settle(it, used, at) => {
+                self.put([it.at, it.used, it.pace, code(it.algorithm).into(), used, at]);
+            }
             _ => {}
         }
     }
@@ -244,8 +247,10 @@ impl Reader<'_> {
     }
 
     fn rule(&mut self) -> Option<Rule> {
-        let (algorithm, id) =
-            (*ALGORITHMS.get(usize::from(self.bytes::<1>()?[0]))?, CounterId(self.number()?));
+        let (algorithm, id) = (
+            *ALGORITHMS.get(usize::from(self.bytes::<1>()?[0]))?,
+            CounterId(u64::from_le_bytes(self.bytes()?)),
+        );
         let mut positive = || self.number().filter(|number| *number > 0);
         let (capacity, window, pace) = (positive()?, positive()?, positive()?);
         let scale = (id.period() / window).try_into().ok()?;
@@ -254,7 +259,7 @@ impl Reader<'_> {
 
     fn tally(&mut self, holder: u64, now: Micros) -> Option<Tally> {
         let (rule, all, part, forgiven) = (self.rule()?, self.stamp()?, self.number()?, self.number()?);
-        let handover = Handover { heir: CounterId(self.number()?), at: self.number()? };
+        let handover = Handover { heir: CounterId(u64::from_le_bytes(self.bytes()?)), at: self.number()? };
         let mut ahead_elsewhere = 0;
         for _ in 0..u32::from_le_bytes(self.bytes()?) / 24 {
             let (whose, permits, _expiry) =

@@ -20,14 +20,14 @@ use super::{
     call::{Call, batches, slot},
     error::Failure,
     keys::KeyNames,
-    supervisor::Supervisor,
+    supervisor::{DEADLINES_TO_OUTAGE, Supervisor},
     wire::{self, Envelope},
 };
 use crate::{
     algorithm::micros,
     store::{
         decision::Partition,
-        remote::{Action, Entry, Job, Link, Mail, View},
+        remote::{Action, Entry, Job, Link, Mail, Timing, View},
     },
     warning,
 };
@@ -39,7 +39,7 @@ const LONGEST_GATHERING: Duration = Duration::from_millis(1);
 /// Time is kept in ticks, so that if this process is the one that stalls, it still reads what has come.
 const TICKS_PER_DEADLINE: u32 = 8;
 const DEADLINE: u64 = TICKS_PER_DEADLINE as u64;
-const OUTAGE: u64 = 5 * DEADLINE;
+const OUTAGE: u64 = DEADLINES_TO_OUTAGE as u64 * DEADLINE;
 const CHORES_EVERY: Duration = Duration::from_secs(5);
 /// An idle connection is tried after as long as it has been idle, and at least this often.
 const LONGEST_QUIET: Duration = Duration::from_secs(240);
@@ -214,6 +214,7 @@ impl Worker {
     }
 
     fn send(&mut self, number: u64, mut call: Call) {
+        (call.sent_at, call.sent) = (self.ticks, self.link.clock.now());
         if let Some(mut connection) = self.supervisor.connection.clone() {
             let envelope = Envelope {
                 names: &self.names,
@@ -224,7 +225,6 @@ impl Worker {
             let request = call.encode(envelope);
             self.expect(Some(number), async move { connection.run(&request).await });
         }
-        call.sent_at = self.ticks;
         self.calls.insert(number, call);
     }
 
@@ -272,17 +272,21 @@ impl Worker {
         }
     }
 
-    fn deliver(&mut self, Call { jobs, receipt, request, is_resent, .. }: Call, reply: wire::Reply) {
-        let ours = self.link.clock.now();
-        self.link.skew.store(reply.now.wrapping_sub(ours), Relaxed);
-        for (job, outcome) in jobs.iter().zip(&reply.outcomes) {
-            job.confirm(&self.link, outcome.as_ref());
+    fn deliver(
+        &mut self,
+        Call { mut jobs, receipt, request, is_resent, sent, .. }: Call,
+        reply: wire::Reply,
+    ) {
+        let timing = Timing { sent, at: reply.now, received: self.link.clock.now() };
+        self.link.skew.store(timing.correct(self.link.skew.load(Relaxed)), Relaxed);
+        for (job, outcome) in jobs.iter_mut().zip(&reply.outcomes) {
             let granted = job.entries.iter().filter(|_| outcome.as_ref().is_some_and(|it| it.is_spent));
             self.leases.extend(granted.filter_map(|entry| Some((entry.item.lease?, entry.clone()))));
+            job.confirm(&self.link, outcome.as_ref());
         }
         for ((key, view), reading) in request.iter().flat_map(|request| request.keys()).zip(reply.readings) {
             match reading {
-                Some(reading) => view.hear(reading, reply.now, ours),
+                Some(reading) => view.hear(reading, timing),
                 None => self.log_bad_key(key),
             }
         }
@@ -314,7 +318,10 @@ impl Worker {
         if self.supervisor.connection.is_none() && now - self.backlog_since > DEADLINE {
             self.backlog.clear();
         }
-        self.calls.values_mut().filter(|call| now - call.since > DEADLINE).for_each(Call::dismiss_callers);
+        self.calls
+            .values_mut()
+            .filter(|call| now - call.since > DEADLINE)
+            .for_each(|call| call.dismiss_callers(&self.link));
         if self.supervisor.connection.is_none() {
             if now - self.disconnected_at > OUTAGE {
                 self.supervisor.declare_outage(&Failure::TimedOut);
@@ -352,7 +359,7 @@ impl Worker {
         }
         if !self.supervisor.is_available() {
             self.backlog.clear();
-            self.calls.values_mut().for_each(Call::dismiss_callers);
+            self.calls.values_mut().for_each(|call| call.dismiss_callers(&self.link));
         }
         if self.supervisor.connection.is_some() {
             for (number, mut call) in mem::take(&mut self.calls) {
@@ -395,8 +402,13 @@ impl Worker {
             self.tried_at = Instant::now();
             let names = self.names.clone();
             self.answers.push(
-                async move { (None, connection.probe(&names, Partition::from(0)).await.map(|_| Value::Nil)) }
-                    .boxed(),
+                async move {
+                    (
+                        None,
+                        connection.probe(&names, Partition::from(0), CHORES_EVERY).await.map(|_| Value::Nil),
+                    )
+                }
+                .boxed(),
             );
         }
     }

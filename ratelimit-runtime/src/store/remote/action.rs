@@ -11,8 +11,8 @@ pub(crate) enum Action {
     Reset,
     /// Counts permits that passed at this time without the backend, whether or not they fit.
     Charge(Micros),
-    /// Changes a grant to this many permits.
-    Settle(Receipt, u64),
+    /// Changes a grant to this many permits, as of this time.
+    Settle(Receipt, u64, Micros),
     /// Adds a lease that began without the backend.
     Hold,
     Renew,
@@ -39,7 +39,9 @@ impl Action {
             Self::Charge(at) => {
                 record.usage(rules, index, now).charge(limit.rule(), now, Stamp { at, count: *permits });
             }
-            Self::Settle(receipt, used) => record.settle(rules, index, now, receipt, *permits, used),
+            Self::Settle(receipt, count, at) => {
+                record.settle(rules, index, now, receipt, *permits, Stamp { at, count });
+            }
             Self::Read | Self::Spend | Self::Hold | Self::Renew | Self::Release | Self::TakeAhead(_) => {}
         }
     }

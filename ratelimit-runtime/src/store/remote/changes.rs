@@ -16,6 +16,9 @@ use crate::algorithm::{Algorithm, Meter, Micros};
 /// Changes are numbered in the order in which they were made.
 pub(super) type Serial = u64;
 
+/// Tells apart the jobs whose answer came too late for their callers.
+pub(crate) type LateJob = usize;
+
 #[derive(Default)]
 pub(super) struct Changes {
     list: VecDeque<Change>,
@@ -31,6 +34,8 @@ struct Change {
     serial: Serial,
     action: Action,
     item: Item,
+    /// A job that may do the same. Then this is never sent.
+    stands_in_for: Option<LateJob>,
 }
 
 impl Changes {
@@ -49,17 +54,21 @@ impl Changes {
 
     pub fn is_sent(&self, serial: Serial) -> bool {
         serial <= self.sent
+            || self.position(serial).is_some_and(|index| self.list[index].stands_in_for.is_some())
     }
 
     pub fn push(&mut self, action: Action, item: Item) -> Serial {
         self.issued += 1;
-        self.list.push_back(Change { serial: self.issued, action, item });
+        self.list.push_back(Change { serial: self.issued, action, item, stands_in_for: None });
         self.issued
     }
 
     fn find_unsent(&self, wanted: impl Fn(&Change) -> bool) -> Option<usize> {
         let unsent = self.list.iter().enumerate().rev().take_while(|(_, change)| change.serial > self.sent);
-        unsent.filter(|(_, change)| wanted(change)).map(|(index, _)| index).next()
+        unsent
+            .filter(|(_, change)| change.stands_in_for.is_none() && wanted(change))
+            .map(|(index, _)| index)
+            .next()
     }
 
     /// Adds a charge dated `at`, to an earlier one if they come back together. That comes to `most`.
@@ -82,7 +91,9 @@ impl Changes {
         }
         let sent = self.sent;
         self.list.retain(|change| {
-            change.serial <= sent || date(change).is_none_or(|date| at < date + rule.window)
+            change.serial <= sent
+                || change.stands_in_for.is_some()
+                || date(change).is_none_or(|date| at < date + rule.window)
         });
         self.push(Action::Charge(at), Item { limit: limit.clone(), permits, lease: None })
     }
@@ -97,18 +108,30 @@ impl Changes {
         }
     }
 
-    pub fn drop_charges(&mut self, like: &Item) {
-        let is_like =
-            |change: &Change| matches!(change.action, Action::Charge(_)) && change.item.limit == like.limit;
-        while let Some(index) = self.find_unsent(is_like) {
-            self.list.remove(index);
+    pub fn let_last_stand_in(&mut self, job: LateJob) {
+        self.list.back_mut().into_iter().for_each(|change| change.stands_in_for = Some(job));
+    }
+
+    /// What stood in for a job's `item` is done if the job spent, and to be sent if not. Says whether there was any.
+    pub fn resolve(&mut self, job: LateJob, item: &Item, is_spent: bool) -> bool {
+        let stands_in =
+            |change: &&Change| change.stands_in_for == Some(job) && change.item.limit == item.limit;
+        let found: Vec<_> =
+            self.list.iter().filter(stands_in).map(|it| (it.serial, it.action, it.item.clone())).collect();
+        for (serial, action, item) in &found {
+            if !is_spent {
+                let anew = self.push(*action, item.clone());
+                self.held_back.iter_mut().filter(|it| it.serial == *serial).for_each(|it| it.serial = anew);
+            }
+            self.confirm(*serial);
         }
+        !found.is_empty()
     }
 
     /// Adds a change that must come after the one numbered `earlier`.
     pub fn push_after(&mut self, earlier: Option<Serial>, action: Action, item: Item) {
         match earlier.filter(|earlier| self.position(*earlier).is_some()) {
-            Some(serial) => self.held_back.push(Change { serial, action, item }),
+            Some(serial) => self.held_back.push(Change { serial, action, item, stands_in_for: None }),
             None => drop(self.push(action, item)),
         }
     }
@@ -139,15 +162,25 @@ impl Changes {
     ) {
         let sent = std::mem::replace(&mut self.sent, self.issued);
         let first = self.list.partition_point(|change| change.serial <= sent);
-        for Change { serial, action, item } in self.list.range_mut(first..) {
+        for Change { serial, action, item, .. } in
+            self.list.range_mut(first..).filter(|it| it.stands_in_for.is_none())
+        {
             let rule = item.limit.rule();
             // A bucket has refilled since, which the backend cannot tell from one sum.
-            if let (Action::Charge(at), Algorithm::TokenBucket) = (*action, rule.algorithm)
-                && !(is_ahead && now < at + Ahead::LIFETIME)
+            if rule.algorithm == Algorithm::TokenBucket
                 && let Some(tally) = record.tallies.iter_mut().find(|it| it.rule.counter() == rule.counter())
             {
                 tally.usage.expire(&tally.rule, now);
-                item.permits = item.permits.min(tally.usage.used(&tally.rule, now));
+                let lacking = tally.usage.used(&tally.rule, now);
+                match action {
+                    Action::Charge(at) if !is_ahead || now >= *at + Ahead::LIFETIME => {
+                        (item.permits, *at) = (item.permits.min(lacking), now);
+                    }
+                    Action::Settle(_, used, at) if now >= *at + Ahead::LIFETIME => {
+                        (*used, *at) = ((*used).min(item.permits + lacking), now);
+                    }
+                    _ => {}
+                }
             }
             post(*serial, *action, item.clone());
         }
@@ -167,11 +200,13 @@ impl Changes {
         were_waiting
     }
 
-    /// Adds them to a record from the backend.
-    pub fn replay(&self, record: &mut Record, now: Micros) {
-        self.list
-            .iter()
-            .chain(&self.held_back)
-            .for_each(|change| change.action.apply(&change.item, record, now));
+    /// Adds them to the backend's record as of `since`, each at its own time.
+    pub fn replay(&self, record: &mut Record, mut since: Micros, now: Micros) {
+        for Change { action, item, .. } in self.list.iter().chain(&self.held_back) {
+            if let Action::Charge(at) | Action::Settle(.., at) = action {
+                since = since.max(now.min(*at));
+            }
+            action.apply(item, record, since);
+        }
     }
 }

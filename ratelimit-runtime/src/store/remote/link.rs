@@ -17,7 +17,7 @@ use tokio::sync::{
 
 use super::{
     action::{Action, Item},
-    changes::Serial,
+    changes::{LateJob, Serial},
     lineup::Shared,
     view::{LocalGrant, Name, View},
     views::Views,
@@ -38,7 +38,7 @@ pub(crate) struct Link {
     pub is_atomic_across_keys: AtomicBool,
     /// The backend keeps real time, whichever clock the limiter has.
     pub clock: Clock,
-    /// From our time to the backend's, as last heard. It wraps.
+    /// From our time to the backend's, as last heard.
     pub skew: AtomicU64,
     leases_issued: AtomicUsize,
     /// Requests in flight bound what is in it.
@@ -57,7 +57,9 @@ pub(crate) struct Job {
     pub entries: SmallVec<[Entry; 1]>,
     /// Unless it is a question, or a renewal.
     change: Option<Serial>,
-    /// Dropped unanswered if the backend fails, or is late.
+    /// Once its caller has gone on without it.
+    late: Option<LateJob>,
+    /// Dropped unanswered if the job never gets to the backend.
     pub caller: Option<oneshot::Sender<Answer>>,
 }
 
@@ -82,9 +84,17 @@ pub(crate) enum Answer {
     Spent(Uncollected),
     /// With the first entry that did not fit.
     Unspent(usize),
+    /// The job was sent, and its outcome is not known yet.
+    Late(LateJob),
 }
 
-/// Permits that go back unless they are collected. That is how a late reply is settled.
+impl Answer {
+    pub(super) fn is_in_time(&self) -> bool {
+        !matches!(self, Self::Late(_))
+    }
+}
+
+/// Permits that go back unless they are collected.
 pub(crate) struct Uncollected {
     link: Arc<Link>,
     pub grants: SmallVec<[(Entry, Receipt); 1]>,
@@ -102,7 +112,7 @@ impl Link {
             is_available: is_available.into(),
             is_atomic_across_keys: false.into(),
             clock,
-            skew: unix_time.wrapping_sub(clock.now()).into(),
+            skew: unix_time.saturating_sub(clock.now()).into(),
             leases_issued: 0.into(),
             outbox,
         };
@@ -117,10 +127,12 @@ impl Link {
         self.leases_issued.fetch_add(1, Relaxed)
     }
 
-    /// `None` if no answer came in time. The job runs after all that were sent before it.
+    /// `None` if the backend cannot be used. The job runs after all that were sent before it.
     pub(super) async fn ask(&self, action: Action, entries: SmallVec<[Entry; 1]>) -> Option<Answer> {
         let (caller, answer) = self.is_available.load(Relaxed).then(oneshot::channel)?;
-        self.outbox.send(Mail::Job(Job { action, entries, change: None, caller: Some(caller) })).ok()?;
+        self.outbox
+            .send(Mail::Job(Job { action, entries, change: None, late: None, caller: Some(caller) }))
+            .ok()?;
         answer.await.ok()
     }
 
@@ -156,16 +168,29 @@ impl Link {
 
 impl Job {
     pub fn unattended(action: Action, entry: Entry) -> Self {
-        Self { action, entries: smallvec![entry], change: None, caller: None }
+        Self { action, entries: smallvec![entry], change: None, late: None, caller: None }
+    }
+
+    /// Has the caller go on without an answer.
+    pub fn dismiss_caller(&mut self, link: &Link) {
+        if let Some(caller) = self.caller.take() {
+            let late = *self.late.insert(link.new_lease());
+            self.entries.iter().for_each(|entry| entry.view.expect_late(late));
+            let _ = caller.send(Answer::Late(late));
+        }
     }
 
     /// Tells the views that the backend is done with this job. With no outcome, it never will be.
-    pub fn confirm(&self, link: &Link, outcome: Option<&Outcome>) {
+    pub fn confirm(&mut self, link: &Link, outcome: Option<&Outcome>) {
         let is_spent = outcome.is_some_and(|outcome| outcome.is_spent);
-        for Entry { view, item } in &self.entries {
+        for Entry { view, item } in &mut self.entries {
             let is_more_to_send = if let Action::TakeAhead(_) = self.action {
                 let held = outcome.and_then(|outcome| Some((*outcome.used.first()?, outcome.at)));
                 view.renewed(&item.limit, held, is_spent, link.clock.now())
+            } else if self.late.is_some_and(|late| view.resolve_late(late, item, is_spent)) {
+                // The request has these permits, so there is nothing to give back.
+                (item.permits, item.lease) = (0, None);
+                true
             } else {
                 (self.change.is_some() || is_spent && item.lease.is_some())
                     && view.confirm(self.action, self.change)

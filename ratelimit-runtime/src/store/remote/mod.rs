@@ -29,5 +29,5 @@ pub(super) use {
     action::Action,
     link::{Entry, Job, Link, Mail, Outcome},
     record::{Record, Tally},
-    view::{Name, Reading},
+    view::{Name, Reading, Timing},
 };

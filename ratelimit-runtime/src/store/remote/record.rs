@@ -2,7 +2,10 @@
 
 use smallvec::SmallVec;
 
-use crate::algorithm::{CounterId, Handover, Meter, Micros, Receipt, Rule, Usage, successions};
+use crate::algorithm::{CounterId, Handover, Meter, Micros, Receipt, Rule, Stamp, Usage, successions};
+
+/// A plan may work out another window for each request.
+const MOST_RETIRED: usize = 8;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Record {
@@ -73,7 +76,8 @@ impl Record {
             }
         }
         self.in_use = rules.len();
-        self.tallies.extend(former.into_iter().filter(|tally| tally.is_worth_keeping(now)));
+        self.tallies
+            .extend(former.into_iter().filter(|tally| tally.is_worth_keeping(now)).take(MOST_RETIRED));
     }
 
     /// Changes a grant under the rule that its counter has now, and in any counter that took it over.
@@ -84,7 +88,7 @@ impl Record {
         now: Micros,
         receipt: Receipt,
         taken: u64,
-        used: u64,
+        used: Stamp,
     ) {
         if self.tallies.is_empty() {
             self.realign(rules, now);
@@ -95,7 +99,7 @@ impl Record {
         let Some(own) = find(rules[index].counter()) else { return };
         let Tally { rule, handover, .. } = self.tallies[own];
         let concerns_heir = |handover: &Handover| {
-            if used > taken {
+            if used.count > taken {
                 own >= self.in_use
             } else {
                 (receipt.at..receipt.at + rule.counter().period()).contains(&handover.at)
@@ -105,7 +109,11 @@ impl Record {
         let heir = handover.filter(concerns_heir).and_then(|handover| find(handover.heir));
         for index in [own].into_iter().chain(heir) {
             let Tally { rule, usage, .. } = &mut self.tallies[index];
-            usage.settle(rule, now, receipt, taken, used);
+            if used.count < taken {
+                usage.refund(rule, now, receipt, taken - used.count);
+            } else {
+                usage.charge(rule, now, Stamp { count: used.count - taken, ..used });
+            }
         }
     }
 

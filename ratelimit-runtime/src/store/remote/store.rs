@@ -11,6 +11,7 @@ use super::{
     action::{Action, Item},
     ahead::Ahead,
     ask::{Ask, Place},
+    changes::LateJob,
     lineup::Shared,
     link::{Answer, Entry, Link, Session},
     view::LocalGrant,
@@ -202,7 +203,8 @@ impl Remote {
         let link = self.link();
         let entry =
             |ask: &Ask<'_>| ask.entry(ask.terms.mode().is_leased(ask.limit.rule()).then(|| link.new_lease()));
-        match link.ask(Action::Spend, asks.iter().map(entry).collect()).await {
+        let entries: SmallVec<[_; 1]> = asks.iter().map(entry).collect();
+        match link.ask(Action::Spend, entries.clone()).await {
             Some(Answer::Spent(mut spent)) => {
                 let taken = |(entry, receipt)| Taken { entry, receipt, local: None, was_enforced: true };
                 Ok(mem::take(&mut spent.grants).into_iter().map(|it| Some(self.grant(taken(it)))).collect())
@@ -214,22 +216,22 @@ impl Remote {
                 }
                 Err(Unspent::Refused(index))
             }
-            None => {
+            late => {
                 progress.store_failed();
-                self.spend_locally(asks.iter().map(entry))
+                self.spend_locally(entries, if let Some(Answer::Late(job)) = late { Some(job) } else { None })
             }
         }
     }
 
-    fn spend_locally(&self, entries: impl Iterator<Item = Entry>) -> Result<Grants, Unspent> {
+    fn spend_locally(&self, entries: SmallVec<[Entry; 1]>, late: Option<LateJob>) -> Result<Grants, Unspent> {
         let (link, mut grants) = (self.link(), Grants::new());
         let was_enforced = match self.on_outage {
             OnOutage::LimitLocally => true,
             OnOutage::Allow => false,
             OnOutage::Refuse => return Err(Unspent::Unavailable),
         };
-        for (index, entry) in entries.enumerate() {
-            let granted = entry.view.spend(&entry.item, link.clock.now());
+        for (index, entry) in entries.into_iter().enumerate() {
+            let granted = entry.view.spend(&entry.item, late, link.clock.now());
             if granted.is_none() && was_enforced {
                 grants.iter().flatten().for_each(|(taken, _)| self.settle(taken, 0));
                 return Err(Unspent::Refused(index));
@@ -259,15 +261,15 @@ impl Remote {
             || freshness == Freshness::Recent && ask.view.is_fresh(&ask.limit, ask.clock.now());
         // Any lease will do to have the pending ones counted.
         let entry = || ask.entry(ask.terms.pends.then_some(0));
-        let is_known = will_do || self.link().ask(Action::Read, [entry()].into()).await.is_some();
+        let is_known = will_do
+            || self.link().ask(Action::Read, [entry()].into()).await.is_some_and(|it| it.is_in_time());
         if is_known || self.on_outage != OnOutage::Refuse { Ok(ask.outlook()) } else { Err(UNAVAILABLE) }
     }
 
     pub async fn reset(&self, ask: &Ask<'_>) -> Result<(), Refusal> {
         if ask.limit.rule().is_timed() {
-            let entry = ask.entry(None);
-            ask.view.reset(&entry.item, ask.clock.now());
-            self.link().ask(Action::Reset, [entry].into()).await.ok_or(UNAVAILABLE)?;
+            let answer = self.link().ask(Action::Reset, [ask.entry(None)].into()).await;
+            answer.filter(Answer::is_in_time).ok_or(UNAVAILABLE)?;
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::{sync::Arc, task::Waker};
 use super::{
     action::{Action, Item},
     ahead::Ahead,
-    changes::{Changes, Serial},
+    changes::{Changes, LateJob, Serial},
     lineup::Shared,
     record::Record,
 };
@@ -40,12 +40,26 @@ pub(crate) enum Reading {
     Leases(u64),
 }
 
+/// When a call was sent and answered by our clock, and when it ran by the backend's.
+#[derive(Clone, Copy)]
+pub(crate) struct Timing {
+    pub sent: Micros,
+    pub at: Micros,
+    pub received: Micros,
+}
+
+impl Timing {
+    /// Changes the difference between the clocks as little as agrees with this call, so a slow one misleads nobody.
+    pub fn correct(self, skew: Micros) -> Micros {
+        skew.min(self.at.saturating_sub(self.sent)).max(self.at.saturating_sub(self.received))
+    }
+}
+
 /// Permits that this process granted by itself.
 #[derive(Clone, Copy)]
 pub(super) struct LocalGrant {
-    pub charge: Serial,
-    /// Whether they had been taken ahead.
-    pub was_ahead: bool,
+    charge: Serial,
+    basis: Basis,
 }
 
 /// Tells apart the queues of one key's limits.
@@ -59,13 +73,23 @@ struct State {
     leases: Leases,
     queues: Vec<(QueueId, Queue)>,
     ahead: Vec<Ahead>,
+    /// Jobs whose callers have gone on without them, and that may yet spend.
+    late: Vec<LateJob>,
     /// The backend's time, as of the last visit.
     now: Micros,
-    /// From our time to the backend's, wrapping.
+    /// From our time to the backend's.
     skew: Micros,
     /// By our clock.
     heard_at: Option<Micros>,
     fresh_until: Micros,
+}
+
+/// Why this process grants permits by itself.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Basis {
+    Ahead,
+    Outage,
+    Late(LateJob),
 }
 
 #[derive(Default)]
@@ -85,7 +109,7 @@ impl Name {
 
 impl State {
     fn advance_to(&mut self, ours: Micros) -> Micros {
-        self.now = self.now.max(ours.wrapping_add(self.skew));
+        self.now = self.now.max(ours + self.skew);
         if self.heard_at.is_some_and(|at| ours >= at + LEASES_KNOWN_FOR) {
             self.leases.others = 0;
             self.record.tallies.iter_mut().for_each(|tally| tally.ahead_elsewhere = 0);
@@ -101,11 +125,11 @@ impl State {
         self.ahead.iter_mut().find(|ahead| ahead.limit.rule().counter() == limit.rule().counter())
     }
 
-    fn spend(&mut self, item: &Item, was_ahead: bool) -> Option<(Receipt, LocalGrant)> {
+    fn spend(&mut self, item: &Item, basis: Basis) -> Option<(Receipt, LocalGrant)> {
         let (Shared { lineup, index }, rule, now) = (&item.limit, item.limit.rule(), self.now);
         let (receipt, charge) = if rule.is_timed() {
             let fits = self.record.usage(&lineup.rules, *index, now).admit(rule, now, item.permits, true);
-            fits.then(|| self.charge(item, item.permits, was_ahead))?
+            fits.then(|| self.charge(item, item.permits, basis))?
         } else {
             let leases = Concurrency(self.leases());
             leases.fits(rule, now, 1).then(|| (leases.receipt(rule, now), 0))?
@@ -113,20 +137,30 @@ impl State {
         if item.lease.is_some() {
             self.leases.held += 1;
             self.changes.push(Action::Hold, item.clone());
+            if let Basis::Late(job) = basis {
+                self.changes.let_last_stand_in(job);
+            }
         }
-        Some((receipt, LocalGrant { charge, was_ahead }))
+        Some((receipt, LocalGrant { charge, basis }))
     }
 
     /// Notes permits that were just spent from `record`, for the backend.
-    fn charge(&mut self, Item { limit, .. }: &Item, permits: u64, was_ahead: bool) -> (Receipt, Serial) {
+    fn charge(&mut self, Item { limit, .. }: &Item, permits: u64, basis: Basis) -> (Receipt, Serial) {
         let usage = self.record.usage(&limit.lineup.rules, limit.index, self.now);
         let mut receipt = usage.receipt(limit.rule(), self.now);
         if let Usage::FixedWindow(window) = usage {
             // The backend's window may have begun later.
             receipt = Receipt { at: window.0.at, ..receipt.carried_over() };
         }
+        if let Basis::Late(job) = basis {
+            let serial = self
+                .changes
+                .push(Action::Charge(receipt.at), Item { limit: limit.clone(), permits, lease: None });
+            self.changes.let_last_stand_in(job);
+            return (receipt.carried_over(), serial);
+        }
         // Through a long outage, a bucket's charge must not grow past what it lacks.
-        let most = if was_ahead { u64::MAX } else { receipt.used };
+        let most = if basis == Basis::Ahead { u64::MAX } else { receipt.used };
         (receipt, self.changes.charge(limit, permits, receipt.at, most))
     }
 }
@@ -186,10 +220,16 @@ impl View {
     }
 
     /// Grants permits without the backend, if they fit.
-    pub(super) fn spend(&self, item: &Item, ours: Micros) -> Option<(Receipt, LocalGrant)> {
+    pub(super) fn spend(
+        &self,
+        item: &Item,
+        late: Option<LateJob>,
+        ours: Micros,
+    ) -> Option<(Receipt, LocalGrant)> {
         let mut state = self.state.lock();
         state.advance_to(ours);
-        state.spend(item, false)
+        let late = late.filter(|job| state.late.contains(job));
+        state.spend(item, late.map_or(Basis::Outage, Basis::Late))
     }
 
     /// Grants permits that were taken ahead, if there are any. Also says whether to ask for more.
@@ -206,7 +246,7 @@ impl View {
         });
         let is_covered = state.ahead[index].covers(&item.limit, item.permits, ours);
         let is_next = !state.queues.iter().any(|(_, queue)| queue.blocks_newcomers());
-        let grant = (is_covered && is_next).then(|| state.spend(item, true)).flatten();
+        let grant = (is_covered && is_next).then(|| state.spend(item, Basis::Ahead)).flatten();
         grant.inspect(|_| state.ahead[index].spend(item.permits));
         (grant, state.ahead[index].falls_due(ours))
     }
@@ -227,18 +267,21 @@ impl View {
         used: u64,
         ours: Micros,
     ) -> bool {
-        let (state, action) = (&mut *self.state.lock(), Action::Settle(receipt, used));
+        let state = &mut *self.state.lock();
         let now = state.advance_to(ours);
+        let action = Action::Settle(receipt, used, now);
         action.apply(&item, &mut state.record, now);
-        match local.filter(|local| !state.changes.is_sent(local.charge)) {
-            Some(LocalGrant { charge, was_ahead }) if used < item.permits => {
+        let is_unsent =
+            |it: &LocalGrant| !matches!(it.basis, Basis::Late(_)) && !state.changes.is_sent(it.charge);
+        match local.filter(is_unsent) {
+            Some(LocalGrant { charge, basis }) if used < item.permits => {
                 state.changes.uncharge(charge, item.permits - used);
-                if let Some(ahead) = state.ahead(&item.limit).filter(|_| was_ahead) {
+                if let Some(ahead) = state.ahead(&item.limit).filter(|_| basis == Basis::Ahead) {
                     ahead.refund(item.permits - used);
                 }
                 return false;
             }
-            Some(local) => drop(state.charge(&item, used - item.permits, local.was_ahead)),
+            Some(local) => drop(state.charge(&item, used - item.permits, local.basis)),
             None => state.changes.push_after(local.map(|local| local.charge), action, item),
         }
         true
@@ -249,13 +292,6 @@ impl View {
         let mut state = self.state.lock();
         state.leases.held = state.leases.held.saturating_sub(1);
         state.changes.release(item)
-    }
-
-    pub(super) fn reset(&self, item: &Item, ours: Micros) {
-        let state = &mut *self.state.lock();
-        let now = state.advance_to(ours);
-        state.changes.drop_charges(item);
-        Action::Reset.apply(item, &mut state.record, now);
     }
 
     /// The lower, the less is lost by forgetting the view. Nothing is at zero.
@@ -332,15 +368,29 @@ impl View {
         change.is_some_and(|change| changes.confirm(change))
     }
 
-    /// Takes in what the backend said at its time `now`, once all that it had done is confirmed.
-    pub fn hear(&self, reading: Reading, now: Micros, ours: Micros) {
+    pub(super) fn expect_late(&self, job: LateJob) {
+        self.state.lock().late.push(job);
+    }
+
+    /// Says whether a late job's permits were granted here meanwhile. If it spent them, that is their charge.
+    pub(super) fn resolve_late(&self, job: LateJob, item: &Item, is_spent: bool) -> bool {
+        let State { changes, leases, late, .. } = &mut *self.state.lock();
+        late.iter().position(|it| *it == job).map(|index| late.swap_remove(index));
+        let was_granted = changes.resolve(job, item, is_spent);
+        leases.confirmed += u64::from(was_granted && is_spent && item.lease.is_some());
+        was_granted
+    }
+
+    /// Takes in what the backend said, once all that it had done is confirmed.
+    pub fn hear(&self, reading: Reading, timing: Timing) {
         let state = &mut *self.state.lock();
-        (state.now, state.skew, state.heard_at) = (now, now.wrapping_sub(ours), Some(ours));
+        state.skew = timing.correct(state.skew);
+        (state.now, state.heard_at) = (timing.received + state.skew, Some(timing.received));
         match reading {
             Reading::Leases(all) => state.leases.others = all.saturating_sub(state.leases.confirmed),
             Reading::Record(record) => {
-                (state.record, state.fresh_until) = (record, ours + FRESH_FOR);
-                state.changes.replay(&mut state.record, now);
+                (state.record, state.fresh_until) = (record, timing.received + FRESH_FOR);
+                state.changes.replay(&mut state.record, timing.at, state.now);
             }
         }
     }
