@@ -41,9 +41,12 @@ impl Server {
     }
 
     pub fn cluster() -> [Self; 3] {
-        let nodes = [(); 3].map(|()| Self::start(&["--cluster-enabled", "yes", "--cluster-port", &free_port().to_string()]));
+        let nodes = [(); 3]
+            .map(|()| Self::start(&["--cluster-enabled", "yes", "--cluster-port", &free_port().to_string()]));
         let mut create = Command::new("redis-cli");
-        create.args(["--cluster", "create"]).args(nodes.iter().map(|node| format!("127.0.0.1:{}", node.port)));
+        create
+            .args(["--cluster", "create"])
+            .args(nodes.iter().map(|node| format!("127.0.0.1:{}", node.port)));
         assert!(create.arg("--cluster-yes").output().unwrap().status.success());
         wait_until(|| nodes.iter().all(|node| node.run(&["CLUSTER", "INFO"]).contains("cluster_state:ok")));
         nodes
@@ -56,7 +59,9 @@ impl Server {
 
     /// The processor time that it has used.
     pub fn busy(&self) -> Duration {
-        let seconds = |line: &str| line.strip_prefix("used_cpu_sys:").or(line.strip_prefix("used_cpu_user:"))?.parse::<f64>().ok();
+        let seconds = |line: &str| {
+            line.strip_prefix("used_cpu_sys:").or(line.strip_prefix("used_cpu_user:"))?.parse::<f64>().ok()
+        };
         Duration::from_secs_f64(self.run(&["INFO", "cpu"]).lines().filter_map(seconds).sum())
     }
 
