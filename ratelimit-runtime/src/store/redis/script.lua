@@ -9,8 +9,9 @@ local READ, SPEND, RESET, CHARGE, SETTLE, HOLD, RELEASE, TAKE_AHEAD = 0, 1, 2, 3
 local EXACT, LONGEST_REFILL, HOUR = 2 ^ 52, 3660 * 86400 * 1000000, 3600 * 1000000
 local LATE, AHEAD_LIFETIME, MOST_RETIRED, NO_HEIR = 2000000, 2000000, 8, string.rep('\0', 8)
 local RULE, TALLY, HOLDING, SEGMENT, SEGMENT_BYTES = '<Bc8ddd', '<c33ddddc8dI4c0I4', '<c8dd', '<dd', 16
+local FIRST_TALLY = '<Bdc33ddddc8dI4c0I4'
 
-local call, pack, take = redis.call, struct.pack, struct.unpack
+local call, pack, take, format, pcall, type = redis.call, struct.pack, struct.unpack, string.format, pcall, type
 local floor, fmod, max, min, sub = math.floor, math.fmod, math.max, math.min, string.sub
 
 local time = call('TIME')
@@ -124,7 +125,8 @@ local function idle_at(tally)
     return tally.at + rule.window
   end
   local span, rest = mul_div(tally.count, rule.window, rule.pace)
-  return tally.at + span + math.ceil((rest + tally.part) / rule.pace)
+  rest = rest + tally.part + rule.pace - 1
+  return tally.at + span + (rest - rest % rule.pace) / rule.pace
 end
 
 -- All of a sliding window's segments, and where the first that is no earlier than `at` begins.
@@ -155,7 +157,7 @@ end
 local function spend(tally, permits, at)
   local rule = tally.rule
   if rule.algorithm == BUCKET then
-    tally.forgiven = max(tally.forgiven - permits, 0)
+    tally.forgiven = tally.forgiven > permits and tally.forgiven - permits or 0
   elseif tally.count == 0 then
     tally.at, tally.part = at, rule.algorithm == SLIDING and permits or 0
   elseif rule.algorithm == SLIDING then
@@ -401,41 +403,54 @@ local function reset(record, tally)
   end
 end
 
+-- With room for all that it will hold, since growing a table costs more than the arithmetic.
+local function new_record(in_use, kept_until, value)
+  return { nil, in_use = in_use, kept_until = kept_until, value = value, is_changed = false }
+end
+
+-- `nil` for a value that is no record, unless that raises an error.
 local function decode(value)
   local in_use, kept_until, position = take('<Bd', value)
-  local record = { in_use = in_use, kept_until = kept_until, value = value }
-  while position <= #value do
+  local record, size, tallies = new_record(in_use, kept_until, value), #value, 0
+  while position <= size do
     local bytes, at, count, part, forgiven, heir, handed_at, holdings, length, first = take(TALLY, value, position)
-    position = first + length
-    assert(position <= #value + 1 and length % SEGMENT_BYTES == 0)
-    local tally = { rule = rule_of(bytes), at = at, count = count, part = part, forgiven = forgiven,
-                    heir = heir, handed_at = handed_at, earlier = sub(value, first, position - 1),
-                    holdings = holdings, held = 0 }
+    position, tallies = first + length, tallies + 1
+    if position > size + 1 or length % SEGMENT_BYTES > 0 then
+      return nil
+    end
+    local tally = { rule = rules[bytes] or rule_of(bytes), at = at, count = count, part = part, forgiven = forgiven,
+                    heir = heir, handed_at = handed_at, holdings = holdings, held = 0,
+                    earlier = length > 0 and sub(value, first, position - 1) or '' }
     expire(tally)
     if holdings ~= '' then
       review_holdings(tally)
       record.is_changed = record.is_changed or tally.holdings ~= holdings
     end
-    record[#record + 1] = tally
+    record[tallies] = tally
   end
-  assert(in_use >= 1 and in_use <= #record)
-  return record
+  return in_use >= 1 and in_use <= tallies and record
 end
 
 -- The value, and when nothing in it matters any more.
 local function encode(record)
-  local value, last = pack('<Bd', record.in_use, record.kept_until), record.kept_until
+  local in_use, last, value = record.in_use, record.kept_until, nil
   for index = 1, #record do
     local it = record[index]
-    if index <= record.in_use or is_worth_keeping(it) then
-      local head = pack(TALLY, it.rule.bytes, it.at, it.count, it.part, it.forgiven, it.heir, it.handed_at,
-                        #it.holdings, it.holdings, #it.earlier)
-      value = value .. head .. it.earlier
-      last = used(it) > 0 and max(last, idle_at(it)) or last
-      if it.held > 0 then
-        local drain = it.rule.algorithm == BUCKET and (used(it) + it.held) * it.rule.window / it.rule.pace or it.rule.window
-        last = max(last, now + AHEAD_LIFETIME + drain)
+    if index <= in_use or is_worth_keeping(it) then
+      local rule, holdings, earlier = it.rule, it.holdings, it.earlier
+      if value then
+        value = value .. pack(TALLY, rule.bytes, it.at, it.count, it.part, it.forgiven, it.heir, it.handed_at,
+                              #holdings, holdings, #earlier) .. earlier
+      else
+        value = pack(FIRST_TALLY, in_use, last, rule.bytes, it.at, it.count, it.part, it.forgiven, it.heir, it.handed_at,
+                     #holdings, holdings, #earlier) .. earlier
       end
+      local idle = it.count + it.part > 0 and idle_at(it) or 0
+      if it.held > 0 then
+        local drain = rule.algorithm == BUCKET and (used(it) + it.held) * rule.window / rule.pace or rule.window
+        idle = now + AHEAD_LIFETIME + drain
+      end
+      last = idle > last and idle or last
     end
   end
   return value, last
@@ -471,7 +486,7 @@ end
 
 ----------------------------------------------------------------------------------------------- Keys
 
-local input = ARGV[1]
+local KEYS, input = KEYS, ARGV[1]
 local key_count, has_receipt, is_resent, lifetime, position = take('<HBBd', input)
 local stored = call('MGET', unpack(KEYS, 1, key_count + has_receipt))
 local earlier_outcomes = stored[key_count + 1]
@@ -484,10 +499,10 @@ local function load(index, lineup, first_old, old_keys)
     return record
   elseif stored[index] then
     local is_ours, decoded = pcall(decode, stored[index])
-    record = is_ours and decoded
+    record = is_ours and decoded or false
   else
     -- `MGET` takes a key of another type for a missing one.
-    record = call('PTTL', KEYS[index]) == -2 and { in_use = 0, kept_until = 0 }
+    record = call('PTTL', KEYS[index]) == -2 and new_record(0, 0, false)
     if record and old_keys > 0 then
       for rank, value in ipairs(call('MGET', unpack(KEYS, first_old, first_old + old_keys - 1))) do
         if value then
@@ -534,7 +549,7 @@ local function lineup_of(bytes)
   return lineup
 end
 
-local outcomes, is_written = { pack('<d', now) }, is_resent == 1
+local outcomes, written, is_written = { pack('<d', now) }, 1, is_resent == 1
 -- Of the job in hand, by entry.
 local records, tallies, limits, costs, counts, lease_keys, leases = {}, {}, {}, {}, {}, {}, {}
 
@@ -557,7 +572,7 @@ while position <= #input do
   for entry = 1, entries do
     local key, lease_key, first_old, old_keys, index, permits, lease, bytes
     key, lease_key, first_old, old_keys, index, permits, lease, bytes, position = take('<HHHBBdc16Hc0', input, position)
-    local lineup = lineup_of(bytes)
+    local lineup = lineups[bytes] or lineup_of(bytes)
     local record, count = key > 0 and load(key, lineup, first_old, old_keys), lease_key > 0 and count_leases(lease_key)
     is_sound = is_sound and (key == 0 or record) and (lease_key == 0 or count)
     local keeps_lineup = earlier_outcomes or action == SETTLE or action == TAKE_AHEAD and permits == 0
@@ -574,7 +589,8 @@ while position <= #input do
   end
 
   local is_spent = is_sound and fits and action == SPEND
-  local status = #outcomes + 1
+  local status = written + 1
+  written = status + entries
   outcomes[status] = is_spent and '\1' or is_sound and '\0' or '\2'
   for entry = 1, entries do
     local record, lease_key, permits = records[entry], lease_keys[entry], costs[entry]
@@ -598,14 +614,16 @@ while position <= #input do
           counts[entry], outcomes[status] = held, is_far and '\1' or '\0'
         end
       end
-      if lease_key > 0 and action == RELEASE then
-        call('ZREM', KEYS[lease_key], leases[entry])
-      elseif lease_key > 0 and (is_spent or action == HOLD) then
-        hold(KEYS[lease_key], leases[entry])
+      if lease_key > 0 then
+        if action == RELEASE then
+          call('ZREM', KEYS[lease_key], leases[entry])
+        elseif is_spent or action == HOLD then
+          hold(KEYS[lease_key], leases[entry])
+        end
+        found[lease_key] = nil
       end
-      found[lease_key] = nil
     end
-    outcomes[#outcomes + 1] = pack('<d', is_spent and counts[entry] + permits or counts[entry])
+    outcomes[status + entry] = pack('<d', is_spent and counts[entry] + permits or counts[entry])
   end
 end
 
@@ -618,9 +636,10 @@ for index = 1, key_count do
     local value, last = encode(record)
     -- One command sets both the value and its expiry, so no failure leaves a key that lives for ever.
     if last > now then
-      local ttl = floor((last - now) / 1000) + 2
+      local ttl = (last - now) / 1000 + 2
+      ttl = ttl - ttl % 1
       -- The server is slow to format a number itself. '%d' is safe only within 32 bits.
-      call('SET', KEYS[index], value, 'PX', ttl < 2 ^ 31 and string.format('%d', ttl) or ttl)
+      call('SET', KEYS[index], value, 'PX', ttl < 2 ^ 31 and format('%d', ttl) or ttl)
     elseif record.value then
       call('DEL', KEYS[index])
     end

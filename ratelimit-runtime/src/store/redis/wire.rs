@@ -13,7 +13,7 @@
 
 use std::sync::Arc;
 
-use ahash::HashMap;
+use ahash::{HashMap, RandomState};
 use redis::{Cmd, Value};
 
 use super::keys::KeyNames;
@@ -72,8 +72,8 @@ impl Request {
     pub fn new(jobs: &[Job], envelope: Envelope<'_>) -> Self {
         let Envelope { names, receipt, .. } = envelope;
         let mut request =
-            Self { keys: Vec::new(), input: Vec::with_capacity(jobs.len() * 96), views: Vec::new() };
-        let mut places = HashMap::default();
+            Self { keys: Vec::with_capacity(jobs.len() + 1), input: Vec::with_capacity(jobs.len() * 96), views: Vec::with_capacity(jobs.len()) };
+        let mut places = HashMap::with_capacity_and_hasher(jobs.len(), RandomState::new());
         for (job, entry) in jobs.iter().flat_map(|job| job.entries.iter().map(move |entry| (job, entry))) {
             for sort in sorts(job.action, entry).into_iter().flatten() {
                 places.entry((Arc::as_ptr(&entry.view), sort)).or_insert_with(|| {
