@@ -6,7 +6,7 @@ use ahash::HashMap;
 
 use super::{
     compiled::{Compiled, CompiledLimit, CompiledPlan, CompiledPolicy, MAX_LIMITS, Setup},
-    counters::{Families, into_families, misnamed, share},
+    counters::{Families, for_each_family, misnamed, share},
     known_keys::KnownKeys,
 };
 use crate::{
@@ -147,7 +147,7 @@ impl Compiler<'_> {
 
     /// Gives limits that apply together their counters, and adds them in the order in which they are taken.
     fn add(&mut self, policy: &Arc<str>, mut limits: Vec<CompiledLimit>) -> Range<usize> {
-        for family in into_families(&mut limits) {
+        for_each_family(&mut limits, |limits, family| {
             let CompiledLimit { terms, key, is_shadow, .. } = &limits[family[0]];
             let name = format!("{policy} {is_shadow} {} {key}", terms.rule.is_timed()).into();
             let wanted: Vec<_> = family.iter().map(|index| limits[*index].terms).collect();
@@ -159,9 +159,9 @@ impl Compiler<'_> {
                 self.config.counters.push(counter);
             }
             if self.config.setup.remote.is_some() {
-                share(&mut limits, &family, &format!("{policy}:"));
+                share(limits, family, &format!("{policy}:"));
             }
-        }
+        });
         let start = self.config.limits.len();
         limits.sort_by_key(|limit| limit.order(&self.config));
         self.config.limits.extend(limits);

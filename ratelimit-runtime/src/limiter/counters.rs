@@ -5,10 +5,10 @@ use std::sync::Arc;
 use ahash::HashMap;
 use smallvec::SmallVec;
 
-use super::compiled::CompiledLimit;
+use super::compiled::{CompiledLimit, MAX_LIMITS};
 use crate::{
     algorithm::{Variant, successions},
-    policy::is_fit_name,
+    policy::{Options, is_fit_name},
     store::{Counter, Lineup, Shared, Terms},
 };
 
@@ -39,36 +39,36 @@ struct Succession {
     returning: Option<Arc<Counter>>,
 }
 
-/// Sets the variants of limits that apply together, and returns their indices by family.
+/// Sets the variants of limits that apply together, and visits the indices of each family of them.
 ///
 /// Of limits that are alike in window and variant the tightest comes first, whatever their order.
-pub(super) fn into_families(limits: &mut [CompiledLimit]) -> SmallVec<[SmallVec<[usize; 2]>; 2]> {
-    let mut families = SmallVec::<[SmallVec<[usize; 2]>; 2]>::new();
-    for index in 0..limits.len() {
-        let CompiledLimit { terms, options, .. } = &mut limits[index];
-        terms.rule.variant = Variant::new(
-            options.name.as_deref(),
-            options.cost.is_some(),
-            options.count_if.is_some(),
-            options.report_only,
-        );
+#[inline]
+pub(super) fn for_each_family(
+    limits: &mut [CompiledLimit],
+    mut visit: impl FnMut(&mut [CompiledLimit], &[usize]),
+) {
+    for CompiledLimit { terms, options, .. } in limits.iter_mut() {
+        let Options { name, cost, count_if, report_only, .. } = options;
+        terms.rule.variant = Variant::new(name.as_deref(), cost.is_some(), count_if.is_some(), *report_only);
+    }
+    for first in 0..limits.len() {
         let family_of = |index: usize| (limits[index].terms.rule.is_timed(), &limits[index].key.kind);
-        match families.iter_mut().find(|family| family_of(family[0]) == family_of(index)) {
-            Some(family) => family.push(index),
-            None => families.push(SmallVec::from_slice(&[index])),
+        let is_kin = |other: &usize| *other == first || family_of(*other) == family_of(first);
+        if (0..first).any(|earlier| is_kin(&earlier)) {
+            continue;
         }
-    }
-    for family in families.iter().filter(|family| family.len() > 1) {
-        let places: Vec<_> = family
-            .iter()
-            .map(|&it| (limits[it].terms.rule.counter(), limits[it].terms.rule.capacity, it))
-            .collect();
-        for place @ (id, _, index) in &places {
-            let twins = places.iter().filter(|other| other.0 == *id && *other < place).map(|_| 1).sum();
-            limits[*index].terms.rule.variant = id.variant().after(twins);
+        let mut family = SmallVec::<[usize; MAX_LIMITS]>::new();
+        (first..limits.len()).filter(is_kin).for_each(|index| family.push(index));
+        if family.len() > 1 {
+            let place = |&it: &usize| (limits[it].terms.rule.counter(), limits[it].terms.rule.capacity, it);
+            let places: SmallVec<[_; MAX_LIMITS]> = family.iter().map(place).collect();
+            for place @ (id, _, index) in &places {
+                let twins = places.iter().filter(|other| other.0 == *id && *other < place).map(|_| 1).sum();
+                limits[*index].terms.rule.variant = id.variant().after(twins);
+            }
         }
+        visit(limits, &family);
     }
-    families
 }
 
 /// What is wrong with the names of limits that apply together.

@@ -10,6 +10,7 @@ use super::{
     claim::{Claim, Claims, Origin},
     compiled::{CompiledLimit, CompiledPlan, CompiledPolicy},
     partition::Subject,
+    plan::Chosen,
     reservation::Reservation,
 };
 use crate::{
@@ -104,24 +105,28 @@ impl Draft<'_, '_> {
     #[inline(never)]
     fn add_chosen(&mut self, plan: &CompiledPlan, chosen: Policy, cost: u64) -> Result<(), Stop> {
         let (at, config) = (self.at, &*self.at.config);
-        let mut limits = match plan.compile(chosen, self.subject.request()) {
-            Ok(limits) => limits,
-            Err(fault) => {
-                return at.cannot_apply(
-                    plan.policy,
-                    &plan.options,
-                    &format_args!("its plan chose wrongly: {fault}"),
-                );
-            }
-        };
+        let mut limits = Chosen::new();
+        if let Err(fault) = plan.compile(chosen, self.subject.request(), &mut limits) {
+            return at.cannot_apply(
+                plan.policy,
+                &plan.options,
+                &format_args!("its plan chose wrongly: {fault}"),
+            );
+        }
         let mut claims = SmallVec::<[_; 2]>::new();
         for limit in &limits {
             claims.push(self.measure(limit, cost)?);
         }
         plan.assign_counters(config, &mut limits, |index| claims[index].map(|(key, _)| key));
-        for (limit, claim) in limits.into_iter().zip(claims) {
-            let origin = Origin::Chosen(Arc::new(limit));
-            self.claims.extend(claim.map(|(key, permits)| Claim { origin, key, permits, grant: None }));
+        for (limit, claim) in limits.drain(..).zip(&claims) {
+            if let Some((key, permits)) = *claim {
+                self.claims.push(Claim {
+                    origin: Origin::Chosen(Arc::new(limit)),
+                    key,
+                    permits,
+                    grant: None,
+                });
+            }
         }
         Ok(())
     }

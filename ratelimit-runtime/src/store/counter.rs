@@ -1,4 +1,4 @@
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, atomic::AtomicU64};
 
 use super::{
     decision::Partition,
@@ -15,6 +15,8 @@ pub(crate) struct Counter {
     pub settings: Arc<TableSettings>,
     /// How the limit is shared since the last reload, for requests that waited through one.
     pub(super) shared: Lock<Option<Shared>>,
+    /// For a plan's slots: see [`slots_vary`](super::slots_vary).
+    pub(super) first_choice: AtomicU64,
     /// Address groups, whose low half is zero and takes no room.
     pub(super) narrow: OnceLock<Arc<Table<u64>>>,
     pub(super) wide: OnceLock<Arc<Table<Partition>>>,
@@ -38,7 +40,14 @@ pub(super) use in_memory;
 
 impl Counter {
     pub fn new(family: Arc<str>, settings: Arc<TableSettings>) -> Self {
-        Self { family, settings, shared: Lock::new(None), narrow: OnceLock::new(), wide: OnceLock::new() }
+        Self {
+            family,
+            settings,
+            shared: Lock::new(None),
+            first_choice: 0.into(),
+            narrow: OnceLock::new(),
+            wide: OnceLock::new(),
+        }
     }
 
     /// Makes these the only numbers, and carries every key over to them now.

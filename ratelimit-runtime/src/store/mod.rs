@@ -26,7 +26,7 @@ pub(crate) use memory::{Access, Census, CensusReport, Table, TableSettings};
 pub use queue::QueueOrder;
 pub(crate) use queue::QueueRule;
 pub(crate) use remote::{Freshness, Lineup, Remote, Shared};
-pub(crate) use slots::assign_slots;
+pub(crate) use slots::{assign_slots, slots_vary};
 pub(crate) use terms::Terms;
 #[cfg(feature = "redis")]
 pub use {

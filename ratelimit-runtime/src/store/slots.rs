@@ -2,7 +2,10 @@
 //!
 //! A plan has a fixed number of counters, its slots. Each key has its own windows in them.
 
-use std::sync::Arc;
+use std::{
+    hash::Hasher,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use smallvec::SmallVec;
 
@@ -19,6 +22,24 @@ struct Taken {
     slot: usize,
     id: CounterId,
     past: Past,
+}
+
+/// Notes the counters that a plan chose, and says whether it has ever chosen others. Until then
+/// they are in the slots in this order, for every key.
+#[inline]
+pub(crate) fn slots_vary(slots: &[Arc<Counter>], chosen: impl Iterator<Item = CounterId>) -> bool {
+    const VARIED: u64 = 2;
+    let mut hasher = ahash::AHasher::default();
+    chosen.for_each(|id| hasher.write_u64(id.0));
+    let (choice, first) = (hasher.finish() | 1, &slots[0].first_choice);
+    match first.load(Relaxed) {
+        VARIED => true,
+        known if known == choice => false,
+        _ => {
+            let settle = |known| Some(if known == 0 || known == choice { choice } else { VARIED });
+            first.fetch_update(Relaxed, Relaxed, settle).is_ok_and(|known| settle(known) == Some(VARIED))
+        }
+    }
 }
 
 /// The slot for each of a key's `rules`, which are no more than there are `slots`.

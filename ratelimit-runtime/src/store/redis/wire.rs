@@ -71,8 +71,11 @@ fn sorts(action: Action, Entry { item, .. }: &Entry) -> [Option<Sort>; 2] {
 impl Request {
     pub fn new(jobs: &[Job], envelope: Envelope<'_>) -> Self {
         let Envelope { names, receipt, .. } = envelope;
-        let mut request =
-            Self { keys: Vec::with_capacity(jobs.len() + 1), input: Vec::with_capacity(jobs.len() * 96), views: Vec::with_capacity(jobs.len()) };
+        let mut request = Self {
+            keys: Vec::with_capacity(jobs.len() + 1),
+            input: Vec::with_capacity(jobs.len() * 96),
+            views: Vec::with_capacity(jobs.len()),
+        };
         let mut places = HashMap::with_capacity_and_hasher(jobs.len(), RandomState::new());
         for (job, entry) in jobs.iter().flat_map(|job| job.entries.iter().map(move |entry| (job, entry))) {
             for sort in sorts(job.action, entry).into_iter().flatten() {
