@@ -87,8 +87,8 @@ impl Call {
     }
 
     /// Has the requests that wait for this call go on without it.
-    pub fn dismiss_callers(&mut self, link: &Link) {
-        self.jobs.iter_mut().for_each(|job| job.dismiss_caller(link));
+    pub fn dismiss_callers(&mut self) {
+        self.jobs.iter_mut().for_each(Job::dismiss_caller);
     }
 
     /// Takes the call as done, with no outcome.

@@ -1,7 +1,7 @@
 //! The Redis backend.
 //!
 //! One [`worker`] task takes the requests' jobs, and sends all that are waiting in one [`call`] of
-//! `script.lua`. Its [`supervisor`] keeps a [`connection`], and keeps requests away from a server
+//! the script. Its [`supervisor`] keeps a [`connection`], and keeps requests away from a server
 //! that is failing.
 
 mod call;
@@ -9,7 +9,9 @@ mod connection;
 #[cfg(test)]
 mod differential;
 mod error;
+mod holdings;
 mod keys;
+mod receipts;
 mod servers;
 mod store;
 mod supervisor;

@@ -25,7 +25,11 @@ use crate::{
     store::remote::{Action, Entry, Job, Outcome, Reading, Record, Tally, View},
 };
 
-pub(super) const SCRIPT: &str = include_str!("script.lua");
+pub(super) const SCRIPT: &str = concat!(
+    include_str!("script/tallies.lua"),
+    include_str!("script/records.lua"),
+    include_str!("script/jobs.lua")
+);
 
 /// How a call is sent.
 #[derive(Clone, Copy)]

@@ -8,7 +8,6 @@ use std::{
     time::Duration,
 };
 
-use ahash::HashMap;
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use redis::{RedisResult, Value};
 use tokio::{
@@ -19,7 +18,9 @@ use tokio::{
 use super::{
     call::{Call, batches, slot},
     error::Failure,
+    holdings::Holdings,
     keys::KeyNames,
+    receipts::SpentReceipts,
     supervisor::{DEADLINES_TO_OUTAGE, Supervisor},
     wire::{self, Envelope},
 };
@@ -27,7 +28,7 @@ use crate::{
     algorithm::micros,
     store::{
         decision::Partition,
-        remote::{Action, Entry, Job, Link, Mail, Timing, View},
+        remote::{Job, Link, Mail, Timing, View},
     },
     warning,
 };
@@ -44,7 +45,6 @@ const CHORES_EVERY: Duration = Duration::from_secs(5);
 /// An idle connection is tried after as long as it has been idle, and at least this often.
 const LONGEST_QUIET: Duration = Duration::from_secs(240);
 const CHECK_AHEAD_EVERY: Duration = Duration::from_millis(100);
-const RECEIPTS_PER_DELETE: usize = 256;
 const VIEWS_PER_WRITE_BACK: usize = 64;
 
 /// With its call's number, or with none if it is for a chore.
@@ -69,11 +69,9 @@ pub(super) struct Worker {
     disconnected_at: u64,
     /// Views whose changes an outage has left behind.
     to_write_back: Vec<Arc<View>>,
-    leases: HashMap<usize, Entry>,
+    holdings: Holdings,
     is_renewal_due: bool,
-    /// The views that have permits ahead, by their address.
-    ahead: HashMap<usize, Arc<View>>,
-    spent_receipts: Vec<(Partition, String)>,
+    spent_receipts: SpentReceipts,
     /// When a call was last made, and when the connection was last tried.
     busy_at: Instant,
     tried_at: Instant,
@@ -96,10 +94,9 @@ impl Worker {
             ticks: 0,
             disconnected_at: 0,
             to_write_back: Vec::new(),
-            leases: HashMap::default(),
+            holdings: Holdings::default(),
             is_renewal_due: false,
-            ahead: HashMap::default(),
-            spent_receipts: Vec::new(),
+            spent_receipts: SpentReceipts::default(),
             busy_at: Instant::now(),
             tried_at: Instant::now(),
             bad_key_logged_at: None,
@@ -135,8 +132,8 @@ impl Worker {
                     self.supervisor.follow(turn);
                     self.start_over(is_connected);
                 }
-                _ = renewal.tick(), if is_connected && !self.leases.is_empty() => self.is_renewal_due = true,
-                _ = ahead.tick(), if is_connected && !self.ahead.is_empty() => self.check_ahead(),
+                _ = renewal.tick(), if is_connected && self.holdings.has_leases() => self.is_renewal_due = true,
+                _ = ahead.tick(), if is_connected && self.holdings.has_ahead() => self.check_ahead(),
                 _ = chores.tick() => self.do_chores(),
                 _ = ticker.tick(), if is_waiting => self.tick(),
                 _ = receive => {
@@ -173,7 +170,7 @@ impl Worker {
         let since = if self.backlog.is_empty() { self.ticks } else { self.backlog_since };
         let mut jobs = Vec::with_capacity(self.backlog.len());
         if mem::take(&mut self.is_renewal_due) {
-            jobs.extend(self.leases.values().map(|lease| Job::unattended(Action::Renew, lease.clone())));
+            jobs.extend(self.holdings.lease_renewals());
         }
         for mail in self.backlog.drain(..) {
             match mail {
@@ -192,17 +189,8 @@ impl Worker {
         {
             self.link.collect_changes(&view, &mut jobs);
         }
-        for Job { action, entries, .. } in &jobs {
-            match (action, entries[0].item.lease) {
-                (Action::Hold, Some(lease)) => drop(self.leases.insert(lease, entries[0].clone())),
-                (Action::Release, Some(lease)) => drop(self.leases.remove(&lease)),
-                (Action::TakeAhead(_), _) => {
-                    self.ahead
-                        .entry(Arc::as_ptr(&entries[0].view).addr())
-                        .or_insert_with(|| entries[0].view.clone());
-                }
-                _ => {}
-            }
+        for job in &jobs {
+            self.holdings.note_sent(job);
         }
         batches(jobs, self.supervisor.spans_slots).for_each(|jobs| self.make_call(jobs, since, true));
     }
@@ -280,8 +268,9 @@ impl Worker {
         let timing = Timing { sent, at: reply.now, received: self.link.clock.now() };
         self.link.skew.store(timing.correct(self.link.skew.load(Relaxed)), Relaxed);
         for (job, outcome) in jobs.iter_mut().zip(&reply.outcomes) {
-            let granted = job.entries.iter().filter(|_| outcome.as_ref().is_some_and(|it| it.is_spent));
-            self.leases.extend(granted.filter_map(|entry| Some((entry.item.lease?, entry.clone()))));
+            if outcome.as_ref().is_some_and(|outcome| outcome.is_spent) {
+                self.holdings.note_spent(job);
+            }
             job.confirm(&self.link, outcome.as_ref());
         }
         for ((key, view), reading) in request.iter().flat_map(|request| request.keys()).zip(reply.readings) {
@@ -291,9 +280,9 @@ impl Worker {
             }
         }
         // That of a call which was resent must stay, in case the first copy is still on its way.
-        self.spent_receipts
-            .extend(receipt.filter(|_| reply.left_receipt && !is_resent).map(|key| (slot(&jobs[0]), key)));
-        if self.spent_receipts.len() >= RECEIPTS_PER_DELETE {
+        if let Some(key) = receipt.filter(|_| reply.left_receipt && !is_resent)
+            && self.spent_receipts.add(slot(&jobs[0]), key)
+        {
             self.delete_receipts();
         }
         for (job, outcome) in jobs.into_iter().zip(reply.outcomes) {
@@ -318,10 +307,7 @@ impl Worker {
         if self.supervisor.connection.is_none() && now - self.backlog_since > DEADLINE {
             self.backlog.clear();
         }
-        self.calls
-            .values_mut()
-            .filter(|call| now - call.since > DEADLINE)
-            .for_each(|call| call.dismiss_callers(&self.link));
+        self.calls.values_mut().filter(|call| now - call.since > DEADLINE).for_each(Call::dismiss_callers);
         if self.supervisor.connection.is_none() {
             if now - self.disconnected_at > OUTAGE {
                 self.supervisor.declare_outage(&Failure::TimedOut);
@@ -332,15 +318,10 @@ impl Worker {
             self.supervisor.declare_outage(&Failure::TimedOut);
             self.reconnect(&Failure::TimedOut, Some(suspect));
         } else {
-            let unsent: Vec<_> = self
-                .calls
-                .iter()
-                .filter(|(_, call)| call.request.is_none())
-                .map(|(number, _)| *number)
-                .collect();
-            for (number, call) in
-                unsent.iter().filter_map(|number| self.calls.remove_entry(number)).collect::<Vec<_>>()
-            {
+            let unsent =
+                self.calls.iter().filter_map(|(number, call)| call.request.is_none().then_some(*number));
+            for number in unsent.collect::<Vec<_>>() {
+                let Some(call) = self.calls.remove(&number) else { continue };
                 self.send(number, call);
             }
         }
@@ -359,7 +340,7 @@ impl Worker {
         }
         if !self.supervisor.is_available() {
             self.backlog.clear();
-            self.calls.values_mut().for_each(|call| call.dismiss_callers(&self.link));
+            self.calls.values_mut().for_each(Call::dismiss_callers);
         }
         if self.supervisor.connection.is_some() {
             for (number, mut call) in mem::take(&mut self.calls) {
@@ -376,18 +357,8 @@ impl Worker {
         }
     }
 
-    /// Has permits ahead renewed or returned in time, also for keys that have no more requests.
     fn check_ahead(&mut self) {
-        let (now, mut due) = (self.link.clock.now(), Vec::new());
-        self.ahead.retain(|_, view| {
-            if self.closing.is_some() {
-                view.give_up_ahead(now);
-            }
-            let is_to_renew = view.is_to_renew(now);
-            due.extend((is_to_renew == Some(true)).then(|| view.clone()));
-            is_to_renew.is_some()
-        });
-        for view in due {
+        for view in self.holdings.due_ahead(self.link.clock.now(), self.closing.is_some()) {
             self.accept(Mail::Changed(view));
         }
     }
@@ -401,25 +372,15 @@ impl Worker {
         {
             self.tried_at = Instant::now();
             let names = self.names.clone();
-            self.answers.push(
-                async move {
-                    (
-                        None,
-                        connection.probe(&names, Partition::from(0), CHORES_EVERY).await.map(|_| Value::Nil),
-                    )
-                }
-                .boxed(),
-            );
+            let probe = async move { connection.probe(&names, Partition::from(0), CHORES_EVERY).await };
+            self.answers.push(probe.map(|outcome| (None, outcome.map(|_| Value::Nil))).boxed());
         }
     }
 
     fn delete_receipts(&mut self) {
         let Some(connection) = self.supervisor.connection.clone() else { return };
-        let (mut receipts, spans_slots) = (mem::take(&mut self.spent_receipts), self.supervisor.spans_slots);
-        receipts.sort_unstable_by_key(|(slot, _)| *slot);
-        for together in receipts.chunk_by(|one, other| spans_slots || one.0 == other.0) {
-            let (mut connection, mut command) = (connection.clone(), redis::cmd("DEL"));
-            together.iter().fold(&mut command, |command, (_, key)| command.arg(key));
+        for command in self.spent_receipts.take_deletes(self.supervisor.spans_slots) {
+            let mut connection = connection.clone();
             self.expect(None, async move { connection.send(&command).await });
         }
     }

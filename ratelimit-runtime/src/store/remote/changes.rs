@@ -3,7 +3,10 @@
 //! However long an outage lasts, a key has one charge for each segment of its limits, and a few
 //! changes for each request in flight.
 
-use std::collections::VecDeque;
+use std::{
+    collections::VecDeque,
+    sync::{Arc, OnceLock},
+};
 
 use super::{
     action::{Action, Item},
@@ -11,13 +14,31 @@ use super::{
     lineup::Shared,
     record::Record,
 };
-use crate::algorithm::{Algorithm, Meter, Micros};
+use crate::algorithm::{Algorithm, Meter, Micros, Receipt, Rule};
 
 /// Changes are numbered in the order in which they were made.
 pub(super) type Serial = u64;
 
-/// Tells apart the jobs whose answer came too late for their callers.
-pub(crate) type LateJob = usize;
+/// A job whose answer came too late for its caller. If it spends, this gets the backend's time of that.
+#[derive(Clone, Default)]
+pub(crate) struct LateJob(Arc<OnceLock<Micros>>);
+
+impl PartialEq for LateJob {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl LateJob {
+    pub fn note_spent(&self, at: Micros) {
+        self.0.get_or_init(|| at);
+    }
+
+    /// A grant that stood in for the job must be undone as the backend dated it.
+    pub fn correct(&self, receipt: Receipt, rule: &Rule) -> Receipt {
+        self.0.get().map_or(receipt, |&at| Receipt { at, algorithm: rule.algorithm, ..receipt })
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Changes {
@@ -108,20 +129,23 @@ impl Changes {
         }
     }
 
-    pub fn let_last_stand_in(&mut self, job: LateJob) {
-        self.list.back_mut().into_iter().for_each(|change| change.stands_in_for = Some(job));
+    pub fn let_last_stand_in(&mut self, job: &LateJob) {
+        self.list.back_mut().into_iter().for_each(|change| change.stands_in_for = Some(job.clone()));
     }
 
     /// What stood in for a job's `item` is done if the job spent, and to be sent if not. Says whether there was any.
-    pub fn resolve(&mut self, job: LateJob, item: &Item, is_spent: bool) -> bool {
+    pub fn resolve(&mut self, job: &LateJob, item: &Item, is_spent: bool) -> bool {
         let stands_in =
-            |change: &&Change| change.stands_in_for == Some(job) && change.item.limit == item.limit;
+            |change: &&Change| change.stands_in_for.as_ref() == Some(job) && change.item.limit == item.limit;
         let found: Vec<_> =
             self.list.iter().filter(stands_in).map(|it| (it.serial, it.action, it.item.clone())).collect();
         for (serial, action, item) in &found {
-            if !is_spent {
-                let anew = self.push(*action, item.clone());
-                self.held_back.iter_mut().filter(|it| it.serial == *serial).for_each(|it| it.serial = anew);
+            let anew = if is_spent { *serial } else { self.push(*action, item.clone()) };
+            for later in self.held_back.iter_mut().filter(|later| later.serial == *serial) {
+                later.serial = anew;
+                if let Action::Settle(receipt, ..) = &mut later.action {
+                    *receipt = job.correct(*receipt, item.limit.rule());
+                }
             }
             self.confirm(*serial);
         }

@@ -143,7 +143,7 @@ impl Link {
         }
     }
 
-    pub(super) fn settle(&self, entry: &Entry, receipt: Receipt, local: Option<LocalGrant>, used: u64) {
+    pub(super) fn settle(&self, entry: &Entry, receipt: Receipt, local: Option<&LocalGrant>, used: u64) {
         if entry.item.limit.rule().is_timed() && used != entry.item.permits {
             let item = Item { lease: None, ..entry.item.clone() };
             if entry.view.settle(item, receipt, local, used, self.clock.now()) {
@@ -172,22 +172,25 @@ impl Job {
     }
 
     /// Has the caller go on without an answer.
-    pub fn dismiss_caller(&mut self, link: &Link) {
+    pub fn dismiss_caller(&mut self) {
         if let Some(caller) = self.caller.take() {
-            let late = *self.late.insert(link.new_lease());
-            self.entries.iter().for_each(|entry| entry.view.expect_late(late));
-            let _ = caller.send(Answer::Late(late));
+            let late = self.late.insert(LateJob::default());
+            self.entries.iter().for_each(|entry| entry.view.expect_late(late.clone()));
+            let _ = caller.send(Answer::Late(late.clone()));
         }
     }
 
     /// Tells the views that the backend is done with this job. With no outcome, it never will be.
     pub fn confirm(&mut self, link: &Link, outcome: Option<&Outcome>) {
         let is_spent = outcome.is_some_and(|outcome| outcome.is_spent);
+        if let Some((late, outcome)) = self.late.as_ref().zip(outcome).filter(|_| is_spent) {
+            late.note_spent(outcome.at);
+        }
         for Entry { view, item } in &mut self.entries {
             let is_more_to_send = if let Action::TakeAhead(_) = self.action {
                 let held = outcome.and_then(|outcome| Some((*outcome.used.first()?, outcome.at)));
                 view.renewed(&item.limit, held, is_spent, link.clock.now())
-            } else if self.late.is_some_and(|late| view.resolve_late(late, item, is_spent)) {
+            } else if self.late.as_ref().is_some_and(|late| view.resolve_late(late, item, is_spent)) {
                 // The request has these permits, so there is nothing to give back.
                 (item.permits, item.lease) = (0, None);
                 true

@@ -218,12 +218,19 @@ impl Remote {
             }
             late => {
                 progress.store_failed();
-                self.spend_locally(entries, if let Some(Answer::Late(job)) = late { Some(job) } else { None })
+                self.spend_locally(
+                    entries,
+                    if let Some(Answer::Late(job)) = &late { Some(job) } else { None },
+                )
             }
         }
     }
 
-    fn spend_locally(&self, entries: SmallVec<[Entry; 1]>, late: Option<LateJob>) -> Result<Grants, Unspent> {
+    fn spend_locally(
+        &self,
+        entries: SmallVec<[Entry; 1]>,
+        late: Option<&LateJob>,
+    ) -> Result<Grants, Unspent> {
         let (link, mut grants) = (self.link(), Grants::new());
         let was_enforced = match self.on_outage {
             OnOutage::LimitLocally => true,
@@ -231,7 +238,7 @@ impl Remote {
             OnOutage::Refuse => return Err(Unspent::Unavailable),
         };
         for (index, entry) in entries.into_iter().enumerate() {
-            let granted = entry.view.spend(&entry.item, late, link.clock.now());
+            let granted = entry.view.spend(&entry.item, late.cloned(), link.clock.now());
             if granted.is_none() && was_enforced {
                 grants.iter().flatten().for_each(|(taken, _)| self.settle(taken, 0));
                 return Err(Unspent::Refused(index));
@@ -253,7 +260,7 @@ impl Remote {
     }
 
     pub fn settle(&self, taken: &Taken, used: u64) {
-        self.link().settle(&taken.entry, taken.receipt, taken.local, used);
+        self.link().settle(&taken.entry, taken.receipt, taken.local.as_ref(), used);
     }
 
     pub async fn outlook(&self, ask: &Ask<'_>, freshness: Freshness) -> Result<Outlook, Refusal> {
