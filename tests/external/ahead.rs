@@ -214,3 +214,34 @@ async fn a_shared_queue_drains_at_its_limits_rate_and_not_at_one_for_each_round_
     assert_eq!(passes(&burst.await.unwrap()), 300);
     assert!(join_all(steady).await.into_iter().all(|status| status.unwrap() == 200));
 }
+
+#[tokio::test]
+async fn a_request_that_needs_what_a_busy_replica_holds_gets_it_soon_unless_it_only_reports() {
+    let cost =
+        |request: &axum::http::request::Parts| request.uri.query().map_or(1, |cost| cost.parse().unwrap());
+    let quick = Limit::token_bucket(50_000, SECOND).burst(1000).for_everyone().cost(cost);
+    let uncounted = Limit::sliding_window(1000, DAY).for_everyone().cost(cost).count_if(|_| false);
+    for (policy, longest) in
+        [(quick.clone(), 3 * SECOND / 2), (uncounted, 3 * SECOND / 2), (quick.report_only(), SECOND / 5)]
+    {
+        let redis = Redis::start(&[]);
+        let relay = Relay::to(redis.port, 0);
+        relay.delay_replies(2..=2);
+        let [busy, other] = replicas(&relay.url(), &policy).await;
+        make_busy(&busy, "/").await;
+        let steady = tokio::spawn(async move {
+            loop {
+                busy.app.get("/").await;
+                sleep(SECOND / 30).await;
+            }
+        });
+        let (start, calls) = (Instant::now(), redis.script_calls());
+        assert_eq!(other.app.get("/?1000").status().await, 200, "{policy:?}");
+        assert!(
+            start.elapsed() < longest && redis.script_calls() - calls < 300,
+            "{policy:?}: {:?}",
+            start.elapsed()
+        );
+        steady.abort();
+    }
+}

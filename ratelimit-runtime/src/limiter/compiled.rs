@@ -100,7 +100,7 @@ impl CompiledLimit {
     /// It has yet to be given its counter.
     pub fn new(policy: usize, mut terms: Terms, key: Key, options: Options) -> Self {
         if options.report_only {
-            terms.queue.size = 0;
+            (terms.queue.size, terms.queue.max_wait) = (0, 0);
         } else {
             terms.pends = options.count_if.is_some() && terms.rule.is_timed();
         }

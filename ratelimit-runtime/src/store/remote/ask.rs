@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// How often the first waiter asks again, since the end of another process's lease sends no word...
-const LEASE_RETRY: Micros = 20_000;
+pub(super) const LEASE_RETRY: Micros = 20_000;
 /// ...and nor does a refund or a reset.
 const TIMED_RETRY: Micros = 100_000;
 

@@ -206,6 +206,14 @@ impl Changes {
                     _ => {}
                 }
             }
+            // A short window may have begun and ended elsewhere, and this one must not overlap it.
+            if let (Action::Charge(at), Algorithm::FixedWindow) = (&mut *action, rule.algorithm)
+                && is_ahead
+                && rule.window < Ahead::LIFETIME
+                && now < *at + rule.window
+            {
+                *at = now;
+            }
             post(*serial, *action, item.clone());
         }
     }

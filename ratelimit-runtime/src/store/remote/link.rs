@@ -175,7 +175,7 @@ impl Job {
     pub fn dismiss_caller(&mut self) {
         if let Some(caller) = self.caller.take() {
             let late = self.late.insert(LateJob::default());
-            self.entries.iter().for_each(|entry| entry.view.expect_late(late.clone()));
+            self.entries.iter().for_each(|entry| entry.view.expect_late(late.clone(), &entry.item));
             let _ = caller.send(Answer::Late(late.clone()));
         }
     }

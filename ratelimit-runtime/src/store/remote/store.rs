@@ -3,6 +3,7 @@
 use std::{
     mem, slice,
     sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
 };
 
 use smallvec::SmallVec;
@@ -10,7 +11,7 @@ use smallvec::SmallVec;
 use super::{
     action::{Action, Item},
     ahead::Ahead,
-    ask::{Ask, Place},
+    ask::{Ask, LEASE_RETRY, Place},
     changes::LateJob,
     lineup::Shared,
     link::{Answer, Entry, Link, Session},
@@ -130,7 +131,9 @@ impl Remote {
     ) -> Decision {
         let (clock, is_atomic) = (self.link().clock, self.link().is_atomic_across_keys.load(Relaxed));
         // Any limit waits for permits that others have taken ahead. They go back, or count, soon.
-        let deadline = clock.now() + if asks[0].terms.can_wait() { max_wait } else { 2 * Ahead::LIFETIME };
+        let patience = asks[0].terms.queue.max_wait.min(2 * Ahead::LIFETIME);
+        let (deadline, mut surprises) =
+            (clock.now() + if asks[0].terms.can_wait() { max_wait } else { patience }, 0);
         let goes_along = |other: &&Ask<'_>| {
             (is_atomic || other.view.name.key == asks[0].view.name.key) && !other.has_waiters()
         };
@@ -146,8 +149,17 @@ impl Remote {
                 Err(Unspent::Unavailable) => return Err((0, UNAVAILABLE)),
                 Err(Unspent::Refused(index)) => index,
             };
-            // Permits may have come back since.
-            let Some(refusal) = asks[index].outlook().refusal else { continue };
+            let Some(refusal) = asks[index].outlook().refusal else {
+                // Permits have come back since, or else the view takes others' permits ahead for refilled.
+                surprises += 1;
+                if surprises > 2 {
+                    if deadline <= clock.now() {
+                        return Err((index, Refusal::new(Reason::LimitReached, None)));
+                    }
+                    tokio::time::sleep(Duration::from_micros(LEASE_RETRY)).await;
+                }
+                continue;
+            };
             if !asks[index].terms.waits_out(&refusal) && !refusal.is_provisional {
                 return Err((index, refusal));
             } else if index > 0 {

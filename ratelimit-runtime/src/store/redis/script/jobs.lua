@@ -94,6 +94,11 @@ while position <= #input do
     if record then
       local tally = keeps_lineup and find(record, lineup[index].id) or not keeps_lineup and record[index]
       tallies[entry], count = tally, tally and used(tally) + tally.held
+      local excess = action == SPEND and count + permits - tally.rule.capacity or 0
+      if excess > 0 and excess <= tally.held then
+        call_in(tally)
+        record.is_changed = true
+      end
     end
     fits = fits and count and count + permits <= lineup[index].capacity
     records[entry], limits[entry], costs[entry], counts[entry] = record, lineup[index], permits, count or 0

@@ -5,7 +5,7 @@
 local FIXED, SLIDING, BUCKET, CONCURRENCY = 0, 1, 2, 3
 local READ, SPEND, RESET, CHARGE, SETTLE, HOLD, RELEASE, TAKE_AHEAD = 0, 1, 2, 3, 4, 5, 6, 7
 local EXACT, LONGEST_REFILL, HOUR = 2 ^ 52, 3660 * 86400 * 1000000, 3600 * 1000000
-local LATE, AHEAD_LIFETIME, MOST_RETIRED, NO_HEIR = 2000000, 2000000, 8, string.rep('\0', 8)
+local LATE, AHEAD_LIFETIME, MOST_RETIRED, NOBODY = 2000000, 2000000, 8, string.rep('\0', 8)
 local RULE, TALLY, HOLDING, SEGMENT, SEGMENT_BYTES = '<Bc8ddd', '<c33ddddc8dI4c0I4', '<c8dd', '<dd', 16
 local FIRST_TALLY = '<Bdc33ddddc8dI4c0I4'
 
@@ -64,7 +64,7 @@ end
 -- A sliding window's other segments stay packed in `earlier`, oldest first, and are seldom read.
 -- So do the `holdings` of replicas that have taken permits ahead, which come to `held`.
 local function fresh(rule)
-  return { rule = rule, at = now, count = 0, part = 0, forgiven = 0, heir = NO_HEIR, handed_at = 0, earlier = '',
+  return { rule = rule, at = now, count = 0, part = 0, forgiven = 0, heir = NOBODY, handed_at = 0, earlier = '',
            holdings = '', held = 0 }
 end
 
@@ -246,14 +246,21 @@ local function review_holdings(tally, holder)
   return is_found
 end
 
+-- Has all replicas give back what they hold, and take no more for a while. An empty holding in front says so.
+local function call_in(tally)
+  review_holdings(tally, NOBODY)
+  tally.holdings = pack(HOLDING, NOBODY, 0, now + AHEAD_LIFETIME / 2) .. tally.holdings
+end
+
 -- Says how many permits `holder` now has, and whether the key is far from its limit.
 local function take_ahead(tally, holder, wanted, renewal)
   local rule = tally.rule
   if not review_holdings(tally, holder) and renewal.held > 0 and renewal.expiry <= now then
-    refund(tally, renewal.held, { at = renewal.expiry, used = renewal.held, pace = rule.pace })
+    refund(tally, renewal.held, { at = renewal.expiry, used = renewal.held, pace = rule.pace, algorithm = rule.algorithm })
   end
   -- The last tenth is never set aside, and of the rest a share that leaves plenty for others.
   local spare = rule.capacity - floor(rule.capacity / 10) - used(tally) - tally.held
+  spare = sub(tally.holdings, 1, 8) == NOBODY and 0 or spare
   local permits = max(renewal.kept, min(wanted, floor(spare / 4)))
   if permits > 0 then
     tally.holdings, tally.held = tally.holdings .. pack(HOLDING, holder, permits, now + AHEAD_LIFETIME), tally.held + permits

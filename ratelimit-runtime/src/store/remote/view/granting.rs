@@ -35,7 +35,7 @@ impl View {
     ) -> Option<(Receipt, LocalGrant)> {
         let mut state = self.state.lock();
         state.advance_to(ours);
-        let late = late.filter(|job| state.late.contains(job));
+        let late = late.filter(|job| state.late.contains(&(job.clone(), item.limit.rule().counter())));
         state.spend(item, late.map_or(Basis::Outage, Basis::Late))
     }
 

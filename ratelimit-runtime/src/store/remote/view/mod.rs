@@ -15,7 +15,7 @@ use super::{
     record::Record,
 };
 use crate::{
-    algorithm::{Concurrency, Meter, Micros, Usage},
+    algorithm::{Concurrency, CounterId, Meter, Micros, Usage},
     lock::Lock,
     store::{decision::Partition, forecast::Standing, queue::Queue},
 };
@@ -50,7 +50,7 @@ struct State {
     queues: Vec<(QueueId, Queue)>,
     ahead: Vec<Ahead>,
     /// Jobs whose callers have gone on without them, and that may yet spend.
-    late: Vec<LateJob>,
+    late: Vec<(LateJob, CounterId)>,
     /// The backend's time, as of the last visit.
     now: Micros,
     /// From our time to the backend's.

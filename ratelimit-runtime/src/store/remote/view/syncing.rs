@@ -100,14 +100,16 @@ impl View {
         change.is_some_and(|change| changes.confirm(change))
     }
 
-    pub(in crate::store::remote) fn expect_late(&self, job: LateJob) {
-        self.state.lock().late.push(job);
+    pub(in crate::store::remote) fn expect_late(&self, job: LateJob, item: &Item) {
+        self.state.lock().late.push((job, item.limit.rule().counter()));
     }
 
     /// Says whether a late job's permits were granted here meanwhile. If it spent them, that is their charge.
     pub(in crate::store::remote) fn resolve_late(&self, job: &LateJob, item: &Item, is_spent: bool) -> bool {
         let State { changes, leases, late, .. } = &mut *self.state.lock();
-        late.iter().position(|it| it == job).map(|index| late.swap_remove(index));
+        late.iter()
+            .position(|(it, id)| it == job && *id == item.limit.rule().counter())
+            .map(|index| late.swap_remove(index));
         let was_granted = changes.resolve(job, item, is_spent);
         leases.confirmed += u64::from(was_granted && is_spent && item.lease.is_some());
         was_granted
