@@ -139,7 +139,7 @@ pub fn run() {
         keys: 40,
         is_skewed: false,
         per_minute: PLENTY,
-        requests: 800_000,
+        requests: 400_000,
         pause: None,
     };
     let paced = Case {
