@@ -200,6 +200,8 @@ fn two_renamed_versions_each_check_their_own_handlers_and_explain_a_500_without_
             1,
         ),
     );
+    // An earlier run may have left files that are gone now.
+    let _ = fs::remove_dir_all(project.folder.join("old/src"));
     output(Command::new("cp").arg("-r").arg(runtime.join("src")).arg(project.folder.join("old")));
     project.assert_prints("run", "[200, 200, 500]\nrate limiter: no limiter covers `versions::second`");
 }

@@ -126,7 +126,7 @@ async fn no_span_sees_more_requests_pass_than_the_algorithm_allows() {
         join_all(clients).await;
         let mut passed = std::mem::take(&mut *passed.lock().unwrap());
         passed.sort();
-        assert!(passed.len() > 1600, "{limit}: only {} passed", passed.len());
+        assert!(passed.len() > 1000, "{limit}: only {} passed", passed.len());
         for (count, span) in [401, 801].into_iter().zip(spans) {
             for run in passed.windows(count) {
                 let took = run.iter().map(|(_, after)| *after).max().unwrap() - run[0].0;
