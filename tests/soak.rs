@@ -9,6 +9,7 @@ mod redis;
 mod support;
 
 use std::{
+    alloc::System,
     env, io,
     net::SocketAddr,
     sync::atomic::{AtomicIsize, Ordering::SeqCst},
@@ -26,6 +27,7 @@ use ratelimit_runtime::{
     Clock, Config, Event, Key, Limit, Observer, Policy, Proxy, QueueOrder, QuotaHeaders, RateLimiter,
     RedisStore, disable_rate_limiting, enable_rate_limiting,
 };
+use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpSocket, TcpStream},
@@ -79,6 +81,9 @@ fn fail_if(is_asked: bool) {
 fn fail_in(place: &str, request: &Parts) {
     fail_if(request.headers["fault"] == place);
 }
+
+#[global_allocator]
+static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 struct Running;
 
@@ -146,7 +151,7 @@ fn limiter(store: RedisStore) -> RateLimiter {
             rejection
         })
         .observer(Tally)
-        // On this thread, so that its allocations are counted.
+        // So that its sweeps are among the tasks that are counted.
         .clock(Clock::tokio())
         .store(store.lease(SECOND))
         .build()
@@ -237,9 +242,17 @@ fn nothing_leaks_and_nothing_passes_beyond_the_stated_bounds() {
             .await;
         });
     };
-    let (first, second) = (allocation_counter::measure(&mut half), allocation_counter::measure(&mut half));
+    // Of all threads, since the store's own frees much that this one allocates.
+    let heap = || HEAP.stats().bytes_allocated.saturating_sub(HEAP.stats().bytes_deallocated);
+    let mut heap_after_half = || {
+        half();
+        // Idle views go every five seconds.
+        runtime.block_on(sleep(6 * SECOND));
+        heap()
+    };
+    let (first, second) = (heap_after_half(), heap_after_half());
 
-    assert!(second.bytes_current < 500_000, "the first half kept {first:?}, and the second {second:?}");
+    assert!(second < first + 500_000, "the first half left {first} bytes in use, and the second {second}");
     assert_eq!(MOST_RUNNING.load(SeqCst), SLOTS);
     assert!(restarts > 0 && QUEUED.load(SeqCst) > 100);
     // Once in Redis, once more for each time that it forgot, and once locally.
@@ -248,8 +261,5 @@ fn nothing_leaks_and_nothing_passes_beyond_the_stated_bounds() {
         let free = runtime.block_on(limiter.handle(name).unwrap().peek("")).unwrap().unwrap();
         assert_eq!(free.remaining, free.limit, "{name}");
     }
-    println!(
-        "{restarts} restarts, {QUEUED:?} waits, {} and {} bytes kept",
-        first.bytes_current, second.bytes_current
-    );
+    println!("{restarts} restarts, {QUEUED:?} waits, {first} and then {second} bytes in use");
 }
