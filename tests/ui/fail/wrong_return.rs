@@ -2,8 +2,8 @@ use axum::{Router, routing::get};
 use ratelimit_runtime::enable_rate_limiting;
 
 #[enable_rate_limiting("api")]
-async fn list() -> String {
-    "not a string"
+async fn list() -> bool {
+    "not a bool"
 }
 
 fn main() {
