@@ -2,8 +2,8 @@ use axum::{Router, routing::get};
 use ratelimit_runtime::enable_rate_limiting;
 
 #[enable_rate_limiting("api")]
-async fn list() -> bool {
-    "not a bool"
+async fn list() -> &'static str {
+    42
 }
 
 fn main() {
