@@ -148,6 +148,27 @@ async fn a_redirect_is_followed_to_a_node_with_no_slots_and_with_no_host() {
 }
 
 #[tokio::test]
+async fn usage_of_the_first_release_counts_for_a_client_that_is_first_met_while_its_slot_moves() {
+    let nodes = cluster("");
+    let replica = Replica::new(cluster_store(&nodes[0]).await, per_minute(9));
+    let key = "ratelimit:v1:global:t0:{ffffffffcb0071010000000000000000}";
+    let five_used =
+        "local t=redis.call('TIME')[1]*1e6;redis.call('SET',KEYS[1],struct.pack('<BHdddd',0,2,6e7,1,t,5))";
+    nodes[0].run(&format!("-c EVAL {} 1 {key}", five_used.replace(' ', "\t")));
+    let from = nodes.iter().find(|node| !node.keys().is_empty()).unwrap();
+    let to = nodes.iter().find(|node| node.port != from.port).unwrap();
+    let (slot, to_id) = (from.run(&format!("CLUSTER KEYSLOT {key}")), to.run("CLUSTER MYID"));
+    to.run(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", from.run("CLUSTER MYID")));
+    from.run(&format!("CLUSTER SETSLOT {slot} MIGRATING {to_id}"));
+    assert_eq!(replica.app.get("/").status().await, 200);
+    assert_eq!(from.run(&format!("MIGRATE 127.0.0.1 {} {key} 0 1000", to.port)), "OK");
+    for node in [to, from] {
+        node.run(&format!("CLUSTER SETSLOT {slot} NODE {to_id}"));
+    }
+    assert_eq!(replica.app.get("/").passes_of(9).await, 3);
+}
+
+#[tokio::test]
 async fn sharing_follows_a_sentinel_failover() {
     let secured = [
         format!("requirepass {PASSWORD}"),

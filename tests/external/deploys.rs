@@ -1,9 +1,11 @@
 //! Replicas whose limits differ, as in a rolling deploy, and usage that an earlier release stored.
 
-use ratelimit_runtime::{Key, Limit, Policy, redis::Commands};
+use axum::Router;
+use ratelimit_runtime::{Config, Key, Limit, Policy, redis::Commands};
 use tokio::time::sleep;
 
 use crate::{
+    process::eventually,
     redis::{Redis, Replica, builder, patient},
     support::{ALGORITHMS, Client, DAY, SECOND, limits},
     upgrade_cases,
@@ -165,4 +167,25 @@ async fn it_counts_once_even_if_the_upgrade_also_changes_the_limits() {
             assert_eq!(remaining().await, left + 7, "{name}");
         }
     }
+}
+
+#[tokio::test]
+async fn what_a_local_limit_counted_reaches_the_other_replicas_once_it_is_shared() {
+    let redis = Redis::start(&[]);
+    let (limit, shared) =
+        (Limit::sliding_window(5, DAY).per_ip(), || Config::from_toml("global.local = false").unwrap());
+    let limiter = builder(patient(&redis.url()).await).global(limit.clone().local()).build().unwrap();
+    let app = Router::new().layer(limiter.layer());
+    for client in 0..200 {
+        assert_eq!(app.get("/").from(&format!("192.0.2.{client}")).times(3).await, [404; 3]);
+    }
+    limiter.reload(shared()).unwrap();
+    eventually("all are written", async || redis.keys().len() == 200).await;
+    let other = Replica::new(patient(&redis.url()).await, limit.clone());
+    assert_eq!(other.app.get("/").from("192.0.2.7").passes_of(5).await, 2);
+
+    let plan = Policy::plan(move |_| limit.clone()).local();
+    let error =
+        builder(patient(&redis.url()).await).global(plan).build().unwrap().reload(shared()).unwrap_err();
+    assert!(error.to_string().contains("cannot change `local` for a plan"), "{error}");
 }

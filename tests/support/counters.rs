@@ -229,7 +229,16 @@ async fn a_plans_branches_never_share_a_counter_between_different_keys() {
         Some(request.headers.get(name)?.to_str().ok()?.into())
     }
     type Branch = fn() -> Key;
-    let cases: [(Branch, Branch, u16); 4] = [
+    fn by_header(name: &'static str) -> Key {
+        Key::from_fn(move |request| header(request, name))
+    }
+    fn by_id(id: u64) -> Key {
+        Key::from_fn(move |_| Some(id))
+    }
+    let cases: [(Branch, Branch, u16); 7] = [
+        (|| by_header("user"), || by_header("team"), 500),
+        (|| by_id(7), || by_id(7), 429),
+        (|| by_id(7), || by_id(8), 200),
         (|| Key::from_fn(|it| header(it, "user")), || Key::from_fn(|it| header(it, "team")), 500),
         (|| Key::extension(|it: &Caller| it.0), || Key::extension(|it: &teams::Caller| it.0), 500),
         (|| Key::extension(|it: &Caller| it.0), || Key::extension(|it: &Caller| it.1), 500),
@@ -262,5 +271,32 @@ async fn quota_headers_call_a_limit_by_its_name() {
         let error =
             limiter.reload(Config::from_toml(&format!("global.name = \"{name}\"")).unwrap()).unwrap_err();
         assert!(error.to_string().contains("name"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn usage_goes_along_when_a_limit_becomes_local_or_shared() {
+    for limit in timed(9, DAY) {
+        let (limiter, app) = serve(builder().await.global(limit.per_ip()));
+        for local in [true, false, true, false] {
+            assert_eq!(app.get("/").passes_of(2).await, 2, "{limit}");
+            limiter.reload(Config::from_toml(&format!("global.local = {local}")).unwrap()).unwrap();
+        }
+        assert_eq!(app.get("/").passes_of(9).await, 1, "{limit}");
+    }
+}
+
+#[tokio::test]
+async fn usage_that_was_reset_does_not_come_back_with_an_earlier_limit() {
+    for change in ["window = '1h'", "local = true"] {
+        let (limiter, _) = serve(builder().await.policy("p", Limit::fixed_window(3, DAY).per(Key::manual())));
+        let handle = limiter.handle("p").unwrap();
+        drop(handle.acquire_with_cost("ada", 3).await.unwrap());
+        let changed = || Config::from_toml(&format!("policies.p.{change}")).unwrap();
+        limiter.reload(changed()).unwrap();
+        limiter.reload(Config::default()).unwrap();
+        handle.reset("ada").await.unwrap();
+        limiter.reload(changed()).unwrap();
+        assert_eq!(handle.peek("ada").await.unwrap().unwrap().remaining, 3, "{change}");
     }
 }

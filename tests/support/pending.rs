@@ -238,3 +238,18 @@ async fn a_slow_requests_quota_knows_of_those_that_came_meanwhile() {
     assert_eq!(app.get("/200/0").times(2).await, [200; 2]);
     assert_eq!(slow.await.unwrap().header("x-ratelimit-remaining"), Some("0"));
 }
+
+#[tokio::test]
+async fn a_permit_that_was_given_up_for_a_wait_counts_if_the_refusal_does() {
+    let refusals =
+        Limit::fixed_window(3, MINUTE).for_everyone().count_if(|response| response.status() == 429);
+    let (_, app) =
+        serve(builder().await.global(refusals), Limit::concurrency(1).queue(1).max_wait(MOMENT).per_ip());
+    for _ in 0..2 {
+        let first = tokio::spawn(app.get("/200/400").status());
+        sleep(MOMENT).await;
+        assert_eq!((app.get("/200/0").status().await, first.await.unwrap()), (429, 200));
+    }
+    assert_eq!(app.get("/429/0").await.header("retry-after"), None);
+    assert!(app.get("/").await.retry_after() > Some(50));
+}

@@ -11,6 +11,7 @@ mod quota;
 mod rule;
 mod sliding_window;
 mod stamp;
+mod summary;
 mod token_bucket;
 mod usage;
 
@@ -22,5 +23,6 @@ pub use quota::Quota;
 pub(crate) use rule::{Algorithm, Micros, Rule, micros};
 pub(crate) use sliding_window::SlidingWindow;
 pub(crate) use stamp::Stamp;
+pub(crate) use summary::Summary;
 pub(crate) use token_bucket::TokenBucket;
 pub(crate) use usage::Usage;

@@ -181,9 +181,13 @@ impl Compiler<'_> {
 
 /// It is kept in memory, so that an exempt route never depends on the remote store.
 fn shadow(policy: usize, terms: Terms, key: &Key, options: &Options) -> CompiledLimit {
-    let terms = Terms { queue: SHADOW_QUEUE, pends: true, ..terms };
-    let (key, options) = (key.clone(), Options { cost: None, local: true, ..options.clone() });
-    CompiledLimit { policy, counter: 0, terms, key, options, shared: None, is_common: false, is_shadow: true }
+    let options = Options { cost: None, local: true, ..options.clone() };
+    CompiledLimit {
+        terms: Terms { queue: SHADOW_QUEUE, pends: true, ..terms },
+        is_common: false,
+        is_shadow: true,
+        ..CompiledLimit::new(policy, terms, key.clone(), options)
+    }
 }
 
 /// Its keys are reported as those of `policy`.

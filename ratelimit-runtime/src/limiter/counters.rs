@@ -9,7 +9,7 @@ use super::compiled::{CompiledLimit, MAX_LIMITS};
 use crate::{
     algorithm::{Variant, successions},
     policy::{Options, is_fit_name},
-    store::{Counter, Lineup, Shared, Terms},
+    store::{Counter, Lineup, Partition, Shared, Terms},
 };
 
 /// Every counter of a limiter, by family: a policy's time-based or concurrency limits on one kind of key.
@@ -153,9 +153,19 @@ impl Families {
             self.slots.entry(plan.clone()).or_insert_with(|| slots.clone());
         }
         for (family, members) in &previous.members {
-            if !self.members.contains_key(family) && retire(members.clone()).next().is_some() {
-                self.members.insert(family.clone(), retire(members.clone()).collect());
+            let retired: Vec<_> = retire(members.clone()).collect();
+            if !retired.is_empty() {
+                self.members.entry(family.clone()).or_insert(retired);
             }
+        }
+    }
+
+    /// Forgets what a key used of limits that are gone, or it would come back with them.
+    pub fn reset_retired(&self, family: &str, key: Partition) {
+        for Member { terms, counter, .. } in
+            self.members.get(family).into_iter().flatten().filter(|it| it.is_retired)
+        {
+            counter.reset(key, &terms.rule);
         }
     }
 

@@ -108,7 +108,9 @@ impl PolicyHandle {
         for claim in
             claims.iter().filter(|claim| !matches!(claim.limit(&config).key.source, Source::Everyone))
         {
-            result = result.and(claim.demand(&config).reset().await);
+            let demand = claim.demand(&config);
+            config.families.reset_retired(&demand.counter.family, claim.key);
+            result = result.and(demand.reset().await);
         }
         result.map_err(|refusal| self.unavailable(refusal))
     }

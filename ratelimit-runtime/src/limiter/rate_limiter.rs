@@ -9,7 +9,7 @@ use ahash::HashMap;
 use super::{
     audit::audit,
     compile::compile,
-    compiled::{Compiled, Setup},
+    compiled::{Compiled, CompiledPlan, Setup},
     listing::{PolicyInfo, PolicyTable},
     snapshot::{Current, Snapshot},
 };
@@ -69,7 +69,9 @@ impl RateLimiter {
             let fault = "the new config drops it; to trust no proxy on purpose, write `trusted = []`";
             problems.push(Problem::setting("proxy", fault));
         }
+        problems.extend(moved_plans(&previous, &compiled));
         BuildError::unless_empty(problems)?;
+        relocate(&compiled);
         self.0.current.set(&compiled);
         activate(&compiled);
         Ok(())
@@ -130,6 +132,27 @@ fn prepare(
     audit(&compiled, problems);
     problems.dedup();
     Arc::new(compiled)
+}
+
+/// Takes usage along where a limit becomes local, or shared.
+fn relocate(compiled: &Compiled) {
+    let Some(remote) = &compiled.setup.remote else { return };
+    for limit in compiled.limits.iter().filter(|limit| limit.terms.rule.is_timed()) {
+        compiled.counters[limit.counter].relocate(&limit.terms.rule, remote, limit.shared.as_ref());
+    }
+}
+
+/// A plan's limits are known only with a request, so their usage cannot be taken along.
+fn moved_plans(previous: &Compiled, compiled: &Compiled) -> Vec<Problem> {
+    let plans = previous.policies.iter().flat_map(|policy| &policy.plans);
+    let was_local: HashMap<_, _> = plans.map(|plan| (&plan.owner, plan.options.local)).collect();
+    let has_moved = |plan: &CompiledPlan| was_local.get(&plan.owner) == Some(&!plan.options.local);
+    let moved = compiled.policies.iter().filter(|policy| policy.plans.iter().any(has_moved));
+    let fault = "a reload cannot change `local` for a plan, since its clients' usage would be lost";
+    moved
+        .filter(|_| compiled.setup.remote.is_some())
+        .map(|policy| Problem::policy(&policy.name, fault))
+        .collect()
 }
 
 /// Makes the changes that must wait until the config is known to be valid.

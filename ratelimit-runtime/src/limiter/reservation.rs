@@ -95,9 +95,14 @@ impl Reservation {
     pub(crate) fn conclude(&mut self, response: Option<&Response>) -> SmallVec<[Lease; 1]> {
         let is_not_found = response.is_some_and(|response| response.status() == StatusCode::NOT_FOUND);
         let mut permits = SmallVec::new();
-        for claim in self.claims.iter_mut().filter(|claim| claim.grant.is_some()) {
+        for claim in &mut self.claims {
             let limit = claim.limit(&self.config);
-            if !limit.terms.rule.is_timed() {
+            if claim.grant.is_none() {
+                // It was given up for a wait that ended in a refusal.
+                if limit.is_common && limit.terms.pends && response.is_some_and(|it| limit.counts(it)) {
+                    claim.demand(&self.config).charge();
+                }
+            } else if !limit.terms.rule.is_timed() {
                 permits.extend(claim.grant.as_mut().and_then(|grant| grant.lease.take()));
             } else if response.is_some_and(|response| !limit.counts(response)) {
                 claim.settle(&self.config, 0);

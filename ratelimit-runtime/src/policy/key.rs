@@ -38,6 +38,15 @@ pub(crate) struct Computed {
     /// The type of the user's closure, and of the extension that it reads.
     pub closure: TypeId,
     pub extension: Option<TypeId>,
+    /// If so, two closures of one type may read different things.
+    pub has_captures: bool,
+}
+
+impl Computed {
+    pub fn value(&self, request: &Parts) -> Option<String> {
+        let mut value = String::new();
+        (self.write)(request, &mut value).map(|()| value)
+    }
 }
 
 #[derive(Clone)]
@@ -118,7 +127,8 @@ impl Key {
     {
         let write =
             Arc::new(move |request: &Parts, out: &mut dyn Write| write!(out, "{}", key(request)?).ok());
-        Self::new(kind, Source::Computed(Computed { write, closure: TypeId::of::<F>(), extension }))
+        let (closure, has_captures) = (TypeId::of::<F>(), size_of::<F>() > 0);
+        Self::new(kind, Source::Computed(Computed { write, closure, extension, has_captures }))
     }
 
     /// A value that a [plan](crate::Policy::plan) already has. `kind` keeps user 7 and team 7 apart.

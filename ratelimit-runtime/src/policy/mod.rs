@@ -15,6 +15,6 @@ pub use config::ConfigError;
 pub use definition::{IntoPolicy, Policy};
 pub(crate) use definition::{Options, Part, PartKind, Planner};
 pub use key::Key;
-pub(crate) use key::Source;
+pub(crate) use key::{Computed, Source};
 pub use limit::Limit;
 pub(crate) use spec::{GLOBAL, Spec, is_fit_name};

@@ -2,8 +2,8 @@ use std::sync::{Arc, OnceLock, atomic::AtomicU64};
 
 use super::{
     decision::Partition,
-    memory::{Access, Table, TableSettings},
-    remote::Shared,
+    memory::{Access, Legacy, Table, TableSettings},
+    remote::{Remote, Shared},
     terms::Terms,
 };
 use crate::{algorithm::Rule, lock::Lock};
@@ -64,12 +64,42 @@ impl Counter {
             && self.wide.get().is_none_or(|table| table.len() == 0)
     }
 
+    pub fn reset(&self, key: Partition, rule: &Rule) {
+        if !self.is_empty() {
+            in_memory!(self, key, rule, |key| key.reset());
+        }
+    }
+
     /// Gives each key under `rule` the usage that it has with `other`, where that is more.
     pub fn inherit(&self, rule: &Rule, other: &Self) {
-        let inherit = |key: Partition, legacy| in_memory!(self, key, rule, |key| key.inherit(legacy));
-        if let Some(table) = other.narrow.get() {
-            table.for_each_legacy(|high, legacy| inherit(Partition { high, low: 0 }, legacy));
+        other.for_each_legacy(|key, legacy| in_memory!(self, key, rule, |key| key.inherit(legacy)));
+    }
+
+    /// Moves usage out of memory or into it, if a time-based limit is to be `shared` and was not, or the reverse.
+    pub fn relocate(&self, rule: &Rule, remote: &Remote, shared: Option<&Shared>) {
+        let (former, now) = (self.shared.lock().clone(), self.settings.clock.now());
+        match (former, shared) {
+            (None, Some(limit)) => {
+                let mut usages = Vec::new();
+                self.for_each_legacy(|key, Legacy { rule, usage }| {
+                    usages.push((key, usage.summary(&rule, now)))
+                });
+                remote.adopt(limit, usages);
+            }
+            (Some(limit), None) => {
+                for (key, summary) in remote.known_usage(&limit) {
+                    let legacy = Legacy { rule: *limit.rule(), usage: summary.usage(limit.rule(), now) };
+                    in_memory!(self, key, rule, |key| key.inherit(legacy));
+                }
+            }
+            _ => {}
         }
-        other.wide.get().inspect(|table| table.for_each_legacy(inherit));
+    }
+
+    fn for_each_legacy(&self, mut visit: impl FnMut(Partition, Legacy)) {
+        if let Some(table) = self.narrow.get() {
+            table.for_each_legacy(|high, legacy| visit(Partition { high, low: 0 }, legacy));
+        }
+        self.wide.get().inspect(|table| table.for_each_legacy(visit));
     }
 }

@@ -129,6 +129,14 @@ impl<'a> Demand<'a> {
         grant.lease = None;
     }
 
+    /// Counts the permits now, whether or not they fit.
+    pub fn charge(self) {
+        match self.remote {
+            Some((remote, limit)) => remote.charge(limit, self.key, self.permits),
+            None => with_key!(self, |key| key.charge(self.permits)),
+        }
+    }
+
     /// What the key's next request will find, if the grant was counted. It makes no call.
     #[inline]
     pub fn next_quota(self, grant: &Grant) -> Option<Quota> {
@@ -155,9 +163,8 @@ impl<'a> Demand<'a> {
     pub async fn reset(self) -> Result<(), Refusal> {
         if let Some(remote) = self.remote {
             remote.0.reset(&self.ask(remote)).await?;
-        } else {
-            with_key!(self, |key| key.reset());
         }
+        self.counter.reset(self.key, &self.terms.rule);
         Ok(())
     }
 

@@ -11,7 +11,7 @@ use super::{
     word::Stored,
 };
 use crate::{
-    algorithm::{CounterId, Micros, Quota, Receipt, Rule},
+    algorithm::{CounterId, Meter, Micros, Quota, Receipt, Rule},
     store::{
         alarm::Alarm,
         decision::{Lease, Mode, Outlook, Reason, Refusal},
@@ -107,6 +107,11 @@ where
         if used > taken || self.table.settings.may_hold(receipt) {
             self.keeping_rule(true).visit(|cell, now| cell.settle(receipt, taken, used, now));
         }
+    }
+
+    pub fn charge(self, permits: u64) {
+        let charge = |cell: &mut Cell, now| cell.settle(cell.usage.receipt(&cell.rule, now), 0, permits, now);
+        self.visit(charge);
     }
 
     /// Which counter the key's usage is of, unless it has none.

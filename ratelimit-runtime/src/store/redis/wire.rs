@@ -31,6 +31,9 @@ pub(super) const SCRIPT: &str = concat!(
     include_str!("script/jobs.lua")
 );
 
+/// Marks a record that has yet to take in its `v1` counters.
+const UNIMPORTED: u64 = 1;
+
 /// How a call is sent.
 #[derive(Clone, Copy)]
 pub(super) struct Envelope<'a> {
@@ -105,8 +108,8 @@ impl Request {
                 let [record, leases] = sorts(job.action, entry)
                     .map(|sort| sort.map_or(0, |it| places[&(Arc::as_ptr(view), it)]));
                 let lineup = &item.limit.lineup;
+                let may_be_new = record > 0 && receipt.is_some() && view.may_have_earlier_usage();
                 // One more than there are now, in case the upgrade drops a limit.
-                let may_be_new = record > 0 && receipt.is_some() && view.is_unheard_of();
                 let old_keys = lineup.ranks.last().filter(|_| may_be_new).map_or(0, |last| last + 2);
                 request.input.extend([record, leases, request.keys.len() + 1].map(short).as_flattened());
                 request.keys.extend((0..old_keys).map(|rank| names.ranked(&view.name, rank)));
@@ -244,8 +247,8 @@ impl Reader<'_> {
 
     fn record(&mut self, holder: u64, now: Micros) -> Option<Record> {
         let mut record = Record::default();
-        if let Some([in_use, ..]) = self.bytes::<9>() {
-            record.in_use = in_use.into();
+        if let Some([in_use]) = self.bytes() {
+            (record.in_use, record.is_incomplete) = (in_use.into(), self.number()? == UNIMPORTED);
         }
         while !self.0.is_empty() {
             record.tallies.push(self.tally(holder, now)?);

@@ -67,7 +67,7 @@ pub(super) struct Worker {
     ticks: u64,
     /// The tick since which there has been no connection.
     disconnected_at: u64,
-    /// Views whose changes an outage has left behind.
+    /// Views whose changes are sent as calls become free, such as those that an outage left behind.
     to_write_back: Vec<Arc<View>>,
     holdings: Holdings,
     is_renewal_due: bool,
@@ -156,6 +156,7 @@ impl Worker {
         }
         match mail {
             Mail::Close(closing) => self.closing = Some(closing),
+            Mail::AllChanged(views) => self.to_write_back.extend(views),
             Mail::Job(_) if !self.supervisor.is_available() => {}
             // Until there is a connection, changes stay in their views, where they merge.
             Mail::Changed(_) if self.supervisor.connection.is_none() => {}
@@ -180,7 +181,7 @@ impl Worker {
                     jobs.push(job);
                 }
                 Mail::Changed(view) => self.link.collect_changes(&view, &mut jobs),
-                Mail::Close(_) => {}
+                Mail::AllChanged(_) | Mail::Close(_) => {}
             }
         }
         while self.calls.len() < CALLS_IN_FLIGHT
@@ -351,7 +352,8 @@ impl Worker {
                     call.give_up(&self.link);
                 }
             }
-            self.to_write_back = self.link.views.with_unsent_changes(self.link.clock.now());
+            let now = self.link.clock.now();
+            self.to_write_back = self.link.views.select(|view| view.has_unsent(now));
             // Leases that lapsed in an outage come back.
             self.is_renewal_due = true;
         }

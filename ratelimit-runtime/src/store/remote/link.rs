@@ -48,6 +48,8 @@ pub(crate) struct Link {
 pub(crate) enum Mail {
     Job(Job),
     Changed(Arc<View>),
+    /// Too many to send at once.
+    AllChanged(Vec<Arc<View>>),
     /// Nothing more will come. Dropping this lets the process end.
     Close(SyncSender<()>),
 }
@@ -140,6 +142,12 @@ impl Link {
         // After an outage the backend looks for them all.
         if self.is_available.load(Relaxed) {
             let _ = self.outbox.send(Mail::Changed(view));
+        }
+    }
+
+    pub(super) fn tell_all_changed(&self, views: Vec<Arc<View>>) {
+        if !views.is_empty() {
+            let _ = self.outbox.send(Mail::AllChanged(views));
         }
     }
 

@@ -12,6 +12,8 @@ pub(crate) struct Record {
     /// Those of the lineup that asked last, in its order. The rest are retired, and only drain.
     pub tallies: SmallVec<[Tally; 1]>,
     pub in_use: usize,
+    /// The backend has yet to add what an earlier release stored.
+    pub is_incomplete: bool,
 }
 
 /// One counter's usage.

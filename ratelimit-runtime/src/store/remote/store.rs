@@ -15,10 +15,10 @@ use super::{
     changes::LateJob,
     lineup::Shared,
     link::{Answer, Entry, Link, Session},
-    view::LocalGrant,
+    view::{LocalGrant, Name},
 };
 use crate::{
-    algorithm::{Micros, Receipt},
+    algorithm::{Micros, Receipt, Summary},
     store::{
         decision::{Lease, Lender, Outlook, Partition, Progress, Reason, Refusal},
         queue::{self, Ending, QueueRule},
@@ -273,6 +273,32 @@ impl Remote {
 
     pub fn settle(&self, taken: &Taken, used: u64) {
         self.link().settle(&taken.entry, taken.receipt, taken.local.as_ref(), used);
+    }
+
+    pub fn charge(&self, limit: &Shared, key: Partition, permits: u64) {
+        let (link, now) = (self.link(), self.link().clock.now());
+        let view = link.view(limit, key, now);
+        view.charge(limit, Summary { permits, age: 0 }, now);
+        link.tell_changed(view);
+    }
+
+    /// What the views know of a time-based limit.
+    pub fn known_usage(&self, limit: &Shared) -> impl Iterator<Item = (Partition, Summary)> {
+        let now = self.link().clock.now();
+        let views = self.link().views.select(|view| view.name == Name::new(limit, view.name.key));
+        views.into_iter().filter_map(move |view| Some((view.name.key, view.summary(limit, now)?)))
+    }
+
+    /// Charges what keys have used in memory, beyond what their views have of it.
+    pub fn adopt(&self, limit: &Shared, usages: Vec<(Partition, Summary)>) {
+        let (link, now) = (self.link(), self.link().clock.now());
+        let adopt = |(key, usage): (Partition, Summary)| {
+            let view = link.view(limit, key, now);
+            let known = view.summary(limit, now).map_or(0, |known| known.permits);
+            view.charge(limit, Summary { permits: usage.permits.saturating_sub(known), ..usage }, now);
+            view
+        };
+        link.tell_all_changed(usages.into_iter().map(adopt).collect());
     }
 
     pub async fn outlook(&self, ask: &Ask<'_>, freshness: Freshness) -> Result<Outlook, Refusal> {

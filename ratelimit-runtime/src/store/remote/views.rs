@@ -53,10 +53,10 @@ impl Views {
         view
     }
 
-    pub fn with_unsent_changes(&self, now: Micros) -> Vec<Arc<View>> {
+    pub fn select(&self, wanted: impl Fn(&View) -> bool) -> Vec<Arc<View>> {
         let mut found = Vec::new();
         for shard in &self.shards {
-            found.extend(shard.lock().iter().filter(|view| view.has_unsent(now)).cloned());
+            found.extend(shard.lock().iter().filter(|view| wanted(view)).cloned());
         }
         found
     }

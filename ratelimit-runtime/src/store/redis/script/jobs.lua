@@ -7,6 +7,15 @@ local earlier_outcomes = stored[key_count + 1]
 -- By a key's index: its record or its number of leases, or `false` if it holds something else.
 local found = {}
 
+local function read_first_format(record, lineup, first_old, old_keys)
+  for rank, value in ipairs(call('MGET', unpack(KEYS, first_old, first_old + old_keys - 1))) do
+    if value then
+      pcall(import, record, rank - 1, value, lineup)
+    end
+  end
+  return record
+end
+
 local function load(index, lineup, first_old, old_keys)
   local record = found[index]
   if record ~= nil then
@@ -14,15 +23,14 @@ local function load(index, lineup, first_old, old_keys)
   elseif stored[index] then
     local is_ours, decoded = pcall(decode, stored[index])
     record = is_ours and decoded or false
+    if record and old_keys > 0 and record.kept_until == UNIMPORTED then
+      merge(record, read_first_format(new_record(0, 0, false), lineup, first_old, old_keys), lineup)
+    end
   else
     -- `MGET` takes a key of another type for a missing one.
-    record = call('PTTL', KEYS[index]) == -2 and new_record(0, 0, false)
+    record = call('PTTL', KEYS[index]) == -2 and new_record(0, has_receipt == 1 and 0 or UNIMPORTED, false)
     if record and old_keys > 0 then
-      for rank, value in ipairs(call('MGET', unpack(KEYS, first_old, first_old + old_keys - 1))) do
-        if value then
-          pcall(import, record, rank - 1, value, lineup)
-        end
-      end
+      read_first_format(record, lineup, first_old, old_keys)
     end
   end
   found[index] = record

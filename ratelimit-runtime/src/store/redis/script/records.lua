@@ -190,3 +190,16 @@ local function import(record, rank, value, lineup)
   record.kept_until = max(record.kept_until, idle_at(tally) + 10000)
   record[#record + 1], record.in_use = tally, #record + 1
 end
+
+-- In place of `kept_until`, in a record that was begun while its slot moved, when a call can have only one key.
+local UNIMPORTED = 1
+
+local function merge(record, imported, lineup)
+  align(record, lineup)
+  align(imported, lineup)
+  for index = 1, #lineup do
+    local tally = imported[index]
+    charge(record[index], used(tally), tally.at)
+  end
+  record.kept_until, record.is_changed = imported.kept_until, true
+end

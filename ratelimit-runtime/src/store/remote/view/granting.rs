@@ -2,7 +2,7 @@
 
 use super::{State, View};
 use crate::{
-    algorithm::{Concurrency, Meter, Micros, Receipt, Usage},
+    algorithm::{Concurrency, Meter, Micros, Receipt, Summary, Usage},
     store::remote::{
         action::{Action, Item},
         ahead::Ahead,
@@ -62,6 +62,21 @@ impl View {
             state.ahead[index].spend(item.permits);
         }
         (grant, state.ahead[index].falls_due(ours))
+    }
+
+    /// Counts permits that passed without this view, whether or not they fit.
+    pub(in crate::store::remote) fn charge(
+        &self,
+        limit: &Shared,
+        Summary { permits, age }: Summary,
+        ours: Micros,
+    ) {
+        let state = &mut *self.state.lock();
+        let now = state.advance_to(ours);
+        let (action, item) =
+            (Action::Charge(now.saturating_sub(age)), Item { limit: limit.clone(), permits, lease: None });
+        action.apply(&item, &mut state.record, now);
+        state.changes.push(action, item);
     }
 
     /// Has what was taken ahead go back. Says whether there is any.

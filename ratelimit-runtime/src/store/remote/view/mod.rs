@@ -15,7 +15,7 @@ use super::{
     record::Record,
 };
 use crate::{
-    algorithm::{Concurrency, CounterId, Meter, Micros, Usage},
+    algorithm::{Concurrency, CounterId, Meter, Micros, Summary, Usage},
     lock::Lock,
     store::{decision::Partition, forecast::Standing, queue::Queue},
 };
@@ -141,6 +141,15 @@ impl View {
         drop(guard);
         wakers.into_iter().for_each(Waker::wake);
         result
+    }
+
+    /// The key's usage under a time-based limit, if the view has that counter.
+    pub(super) fn summary(&self, limit: &Shared, ours: Micros) -> Option<Summary> {
+        let mut state = self.state.lock();
+        let now = state.advance_to(ours);
+        let tally = state.record.tallies.iter_mut().find(|it| it.rule.counter() == limit.rule().counter())?;
+        tally.usage.expire(&tally.rule, now);
+        Some(tally.usage.summary(&tally.rule, now))
     }
 
     pub(super) fn has_queues(&self) -> bool {

@@ -35,8 +35,10 @@ impl Timing {
 }
 
 impl View {
-    pub fn is_unheard_of(&self) -> bool {
-        self.state.lock().heard_at.is_none()
+    /// Whether the backend should look for what an earlier release stored.
+    pub fn may_have_earlier_usage(&self) -> bool {
+        let state = self.state.lock();
+        state.heard_at.is_none() || state.record.is_incomplete
     }
 
     pub fn has_unsent(&self, ours: Micros) -> bool {
