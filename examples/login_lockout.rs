@@ -8,10 +8,8 @@
 
 use std::{error::Error, net::SocketAddr, time::Duration};
 
-use axum::{Json, Router, extract::State, http::StatusCode, response::Response, routing::post};
-use ratelimit_runtime::{
-    BuildError, ClientIp, Key, Limit, PolicyHandle, RateLimiter, Rejection, enable_rate_limiting,
-};
+use axum::{Json, Router, http::StatusCode, response::Response, routing::post};
+use ratelimit_runtime::{BuildError, Key, Limit, RateLimiter, enable_rate_limiting};
 use tokio::net::TcpListener;
 
 ratelimit_runtime::policies!["failures", "account"];
@@ -24,20 +22,12 @@ struct Login {
     password: String,
 }
 
+// A permit is pending while the password is checked: parallel guesses stay within the limit, and
+// correct logins wait their turn.
 #[enable_rate_limiting("failures")]
-async fn login(
-    State(accounts): State<PolicyHandle>,
-    ClientIp(client): ClientIp,
-    Json(form): Json<Login>,
-) -> Result<StatusCode, Rejection> {
-    // The name is in the body, so this limit is applied by hand. The permit is pending while the
-    // password is checked: parallel guesses stay within the limit, and correct logins wait their turn.
-    let attempt = accounts.acquire((form.account.to_lowercase().as_str(), client)).await?;
-    if form.password != "correct horse" {
-        return Ok(StatusCode::UNAUTHORIZED);
-    }
-    attempt.refund();
-    Ok(StatusCode::OK)
+#[enable_rate_limiting("account", key = form.account.to_lowercase())]
+async fn login(Json(form): Json<Login>) -> StatusCode {
+    if form.password == "correct horse" { StatusCode::OK } else { StatusCode::UNAUTHORIZED }
 }
 
 fn app() -> Result<Router, BuildError> {
@@ -47,10 +37,7 @@ fn app() -> Result<Router, BuildError> {
         .policy("failures", Limit::sliding_window(20, 60 * MINUTE).per_ip().count_if(failed))
         .policy("account", by_account.count_if(failed))
         .build()?;
-    Ok(Router::new()
-        .route("/login", post(login))
-        .with_state(limiter.handle("account")?)
-        .layer(limiter.layer()))
+    Ok(Router::new().route("/login", post(login)).layer(limiter.layer()))
 }
 
 #[tokio::main]

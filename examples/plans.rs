@@ -4,7 +4,7 @@
 
 use std::{error::Error, net::SocketAddr, time::Duration};
 
-use axum::{Router, extract::Request, http::request::Parts, middleware::map_request, routing::get};
+use axum::{Router, extract::Request, middleware::map_request, routing::get};
 use ratelimit_runtime::{BuildError, Key, Limit, Policy, QuotaHeaders, RateLimiter, enable_rate_limiting};
 use tokio::net::TcpListener;
 
@@ -37,10 +37,7 @@ async fn authenticate(mut request: Request) -> Request {
     request
 }
 
-fn limit_for(request: &Parts) -> Policy {
-    let Some(user) = request.extensions.get::<User>() else {
-        return Limit::fixed_window(20, MINUTE).per_ip();
-    };
+fn limit_for(user: &User) -> Policy {
     let per_minute = match user.plan {
         Plan::Basic => 100,
         Plan::Pro => 1_000,
@@ -56,7 +53,7 @@ async fn forecast() -> &'static str {
 
 fn app() -> Result<Router, BuildError> {
     let limiter = RateLimiter::builder()
-        .policy("api", Policy::plan(limit_for))
+        .policy("api", Policy::plan_for(limit_for).anonymous(Limit::fixed_window(20, MINUTE).per_ip()))
         .quota_headers(QuotaHeaders::IetfDraft10)
         .build()?;
     Ok(Router::new().route("/", get(forecast)).layer(map_request(authenticate)).layer(limiter.layer()))

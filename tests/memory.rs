@@ -250,7 +250,7 @@ fn a_limit_whose_cap_was_raised_grows_in_small_steps_and_keeps_its_keys() {
 
 #[tokio::test(start_paused = true)]
 async fn permits_and_waiters_outlast_a_raised_cap() {
-    let one = Limit::concurrency(1).queue(1).max_keys(10).per(Key::manual());
+    let one = Limit::concurrency(1).queue(1).max_keys(10).per(Key::header("key"));
     let limiter = builder!().policy("p", one).build().unwrap();
     let handle = limiter.handle("p").unwrap();
     let keys = || (0..10).map(|key| key.to_string());

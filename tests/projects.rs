@@ -205,3 +205,22 @@ fn two_renamed_versions_each_check_their_own_handlers_and_explain_a_500_without_
     output(Command::new("cp").arg("-r").arg(runtime.join("src")).arg(project.folder.join("old")));
     project.assert_prints("run", "[200, 200, 500]\nrate limiter: no limiter covers `versions::second`");
 }
+
+#[test]
+fn an_app_with_extractors_typed_paths_utoipa_older_metrics_and_tonic_is_limited_per_user() {
+    let dependencies = "
+        ratelimit-runtime = { OURS, features = ['metrics', 'utoipa'] }
+        axum-extra = { version = '0.12', features = ['typed-routing'] }
+        metrics-exporter-prometheus = { version = '0.18', default-features = false }
+        serde = { version = '1', features = ['derive'] }
+        tonic = { version = '0.14', default-features = false, features = ['router', 'transport'] }
+        tonic-health = '0.14'
+        tower = { version = '0.5', features = ['util'] }
+        utoipa = '6'";
+    let project = Project::new("shop", dependencies, &[("src/main.rs", include_str!("data/shop/main.rs"))]);
+    project.assert_prints(
+        "run",
+        "[200, 200, 429, 200, 429, 200]\nSome(ResourceExhausted)\nSome(true)\nSome(\"1\")\n",
+    );
+    assert!(!fs::read_to_string(project.folder.join("Cargo.lock")).unwrap().contains("shuttle"));
+}

@@ -1,10 +1,10 @@
 //! Hands the declaration on an `impl` block or a module down to the handlers inside.
 
 use proc_macro2::TokenStream;
-use quote::{ToTokens, format_ident, quote, quote_spanned};
+use quote::{ToTokens, format_ident, quote};
 use syn::{
-    Attribute, Block, Error, Expr, ImplItem, Item, ItemImpl, ItemMod, Macro, MetaList, Result, ReturnType,
-    Signature, Stmt, TraitItem, Visibility, parse_quote, spanned::Spanned,
+    Attribute, Block, Error, ImplItem, Item, ItemImpl, ItemMod, Macro, MetaList, Result, ReturnType,
+    Signature, TraitItem, TraitItemFn, Visibility, parse_quote, spanned::Spanned,
 };
 
 use crate::{
@@ -16,6 +16,13 @@ use crate::{
 };
 
 pub fn expand(declaration: &Declaration, mut item: Item) -> Result<TokenStream> {
+    let computed = declaration.uses.iter().find_map(|named| named.key.as_ref().or(named.computed_cost(&[])));
+    if let Some(computed) = computed {
+        return Err(Error::new_spanned(
+            computed,
+            "only a handler has arguments to work this out from; put the attribute there",
+        ));
+    }
     let is_own = declaration.inherited.is_none();
     let mut around = if is_own { check_names(declaration) } else { TokenStream::new() };
     let (name, has_handlers) = match &mut item {
@@ -43,17 +50,11 @@ const IN_A_TRAIT: &str = "a trait's functions cannot be rate-limited; use a plai
 /// Gives each constant in the arguments a name beside the module, by which it can be found from inside.
 fn anchor_constants(declaration: &Declaration, module: &ItemMod, around: &mut TokenStream) -> Declaration {
     let mut anchored = declaration.clone();
-    for (position, named) in anchored.uses.iter_mut().enumerate() {
-        let values =
-            [(Some(&mut named.name), "NAME", quote!(&str)), (named.cost.as_mut(), "COST", quote!(u64))];
-        for (value, role, ty) in values {
-            if let Some(value @ Expr::Path(_)) = value {
-                let anchor = format_ident!("__RATELIMIT_{role}_{position}_{}", module.ident);
-                around
-                    .extend(quote!(#[allow(dead_code, non_upper_case_globals)] const #anchor: #ty = #value;));
-                *value = parse_quote!(#anchor);
-            }
-        }
+    for (position, (value, is_cost)) in anchored.constants().enumerate() {
+        let anchor = format_ident!("__RATELIMIT_{position}_{}", module.ident);
+        let ty = if is_cost { quote!(u64) } else { quote!(&str) };
+        around.extend(quote!(#[allow(dead_code, non_upper_case_globals)] const #anchor: #ty = #value;));
+        *value = parse_quote!(#anchor);
     }
     anchored
 }
@@ -62,12 +63,8 @@ fn anchor_constants(declaration: &Declaration, module: &ItemMod, around: &mut To
 fn hand_to_module(declaration: &Declaration, module: &mut ItemMod) -> Result<bool> {
     let items = contents(module)?;
     let mut declaration = declaration.clone();
-    for value in
-        declaration.uses.iter_mut().flat_map(|named| std::iter::once(&mut named.name).chain(&mut named.cost))
-    {
-        if let Expr::Path(_) = value {
-            *value = parse_quote!(super::#value);
-        }
+    for (value, _) in declaration.constants() {
+        *value = parse_quote!(super::#value);
     }
     declaration.inherited = Some(Inherited { prefix: String::new(), listed: true });
     let (mut members, mut elsewhere, mut has_containers) = (Vec::new(), TokenStream::new(), false);
@@ -93,12 +90,14 @@ fn hand_to_module(declaration: &Declaration, module: &mut ItemMod) -> Result<boo
                 block.attrs.push(declaration.attribute());
                 has_containers = true;
             }
-            Item::Impl(block) => block.items.iter().try_for_each(|item| match item {
-                ImplItem::Fn(function) => refuse_in_trait(&function.sig),
+            Item::Impl(block) => block.items.iter_mut().try_for_each(|item| match item {
+                ImplItem::Fn(function) => refuse_in_trait(&declaration, &function.sig, &mut function.block),
                 _ => Ok(()),
             })?,
-            Item::Trait(block) => block.items.iter().try_for_each(|item| match item {
-                TraitItem::Fn(function) if function.default.is_some() => refuse_in_trait(&function.sig),
+            Item::Trait(block) => block.items.iter_mut().try_for_each(|item| match item {
+                TraitItem::Fn(TraitItemFn { sig, default: Some(body), .. }) => {
+                    refuse_in_trait(&declaration, sig, body)
+                }
                 _ => Ok(()),
             })?,
             Item::Macro(call) if call.ident.is_none() => refuse_macro(&call.mac)?,
@@ -114,8 +113,8 @@ fn contents(module: &mut ItemMod) -> Result<&mut Vec<Item>> {
     module.content.as_mut().map(|(_, items)| items).ok_or_else(|| Error::new_spanned(&module.ident, message))
 }
 
-fn refuse_in_trait(signature: &Signature) -> Result<()> {
-    if shape::of(signature) != Shape::Handler {
+fn refuse_in_trait(declaration: &Declaration, signature: &Signature, body: &mut Block) -> Result<()> {
+    if is_helper(declaration, signature, body) {
         return Ok(());
     }
     Err(Error::new_spanned(
@@ -179,7 +178,7 @@ impl<'a> Member<'a> {
         sig: &'a Signature,
         block: &'a mut Block,
     ) -> Self {
-        Self { routes: shape::routes(sig, block), attrs, vis, sig, block }
+        Self { routes: routes(sig, block), attrs, vis, sig, block }
     }
 }
 
@@ -201,19 +200,16 @@ fn hand_down(
         return Err(Error::new(handler, message));
     }
 
+    confirm_no_routers(declaration, members, reach);
+
     let (mut called, mut has_handlers) = (Vec::new(), false);
     for member in members.iter_mut().filter(|member| !is_for_tests(member.attrs)) {
         if member.attrs.iter().any(|attribute| Kind::of(attribute).is_some()) {
             has_handlers = true;
             continue;
         }
-        match shape::of(member.sig) {
-            Shape::Helper => continue,
-            Shape::Unclear => {
-                assert_no_future(declaration, member.sig, member.block);
-                continue;
-            }
-            Shape::Handler => {}
+        if is_helper(declaration, member.sig, member.block) {
+            continue;
         }
         let name = &member.sig.ident;
         let by_callers = Mentions::of(callers.clone(), name, reach, Calls::All);
@@ -222,15 +218,15 @@ fn hand_down(
         let is_only_called = is_called
             && !(by_callers.named || by_routers.named)
             && !mentions::has_word(elsewhere.clone(), |word| name == word);
-        let is_helper = is_only_called && matches!(member.vis, Visibility::Inherited);
+        let is_private_helper = is_only_called && matches!(member.vis, Visibility::Inherited);
         let prefix = match reach {
-            Reach::Free if is_helper => continue,
+            Reach::Free if is_private_helper => continue,
             Reach::Free => String::new(),
             // A private function of an `impl` block can be routed from outside the block.
             Reach::Associated(ty) => format!("{ty}::"),
         };
         let mut inherited = declaration.clone();
-        inherited.inherited = Some(Inherited { prefix, listed: !is_helper });
+        inherited.inherited = Some(Inherited { prefix, listed: !is_private_helper });
         member.attrs.push(inherited.attribute());
         has_handlers = true;
         called.extend(is_called.then_some(name));
@@ -246,24 +242,33 @@ fn hand_down(
     Ok(has_handlers)
 }
 
-/// Has the compiler confirm that a plain function is no handler.
-fn assert_no_future(declaration: &Declaration, signature: &Signature, body: &mut Block) {
-    let ReturnType::Type(_, ty) = &signature.output else { return };
-    if has_impl_trait(ty) {
-        return;
+/// If only a type says so, this has the compiler confirm it.
+fn is_helper(declaration: &Declaration, signature: &Signature, body: &mut Block) -> bool {
+    let shape = shape::of(signature);
+    if let Shape::HelperUnless(test, ty) = shape {
+        shape::confirm(&declaration.runtime(), ["is_helper", test], ty, signature, body);
     }
-    let runtime = declaration.runtime();
-    let message =
-        "this returns a future, so it may be a handler: give it a rate limiting attribute of its own";
-    let fail = quote_spanned!(ty.span()=> ::core::panic!(#message));
-    let assertion = parse_quote! {
-        const {
-            #[allow(unused_imports)]
-            use #runtime::__private::IsNoFuture as _;
-            if #runtime::__private::IsFuture::<#ty>::ANSWER { #fail }
-        };
-    };
-    // Lints object to items after a statement.
-    let items = body.stmts.iter().take_while(|statement| matches!(statement, Stmt::Item(_))).count();
-    body.stmts.insert(items, assertion);
+    !matches!(shape, Shape::Handler)
+}
+
+/// Whether a function seems to build a router or a handler, so that a call in it is no sign of a helper.
+fn routes(signature: &Signature, body: &Block) -> bool {
+    mentions::has_word(signature.to_token_stream(), |word| word.ends_with("Router") || word == "Handler")
+        || mentions::adds_route(body.to_token_stream())
+}
+
+/// Has the compiler confirm that the others return no routes, if they have a future that could be in one.
+fn confirm_no_routers(declaration: &Declaration, members: &mut [Member<'_>], reach: Reach<'_>) {
+    let handlers: Vec<_> =
+        members.iter().map(|it| it.sig).filter(|it| matches!(shape::of(it), Shape::Handler)).collect();
+    for Member { sig, block, .. } in members.iter_mut().filter(|member| !member.routes) {
+        let body = block.to_token_stream();
+        let calls = |other: &&Signature| Mentions::of(body.clone(), &other.ident, reach, Calls::All).called;
+        if let ReturnType::Type(_, ty) = &sig.output
+            && !has_impl_trait(ty)
+            && (mentions::inline_handler(body.clone()).is_some() || handlers.iter().any(calls))
+        {
+            shape::confirm(&declaration.runtime(), ["is_no_router", "routes"], ty, sig, block);
+        }
+    }
 }

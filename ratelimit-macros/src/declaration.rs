@@ -5,6 +5,7 @@ use quote::{ToTokens, quote};
 use syn::{
     Attribute, Error, Expr, ExprLit, Ident, Lit, LitStr, Meta, Path, Result, Token, bracketed,
     ext::IdentExt,
+    parenthesized,
     parse::{ParseStream, Parser},
     parse_quote,
     spanned::Spanned,
@@ -33,17 +34,18 @@ impl Kind {
 /// What all our attributes on one item say.
 #[derive(Clone, Default)]
 pub struct Declaration {
-    /// Empty for `disable_rate_limiting`.
+    /// One for each `enable_rate_limiting`, so none for `disable_rate_limiting`.
     pub uses: Vec<Use>,
     runtime: Option<Path>,
     /// Set if it is an `impl` block's or a module's, handed down to an item inside.
     pub inherited: Option<Inherited>,
 }
 
-/// Each is a literal or the path of a constant.
 #[derive(Clone)]
 pub struct Use {
-    pub name: Expr,
+    /// Each is a literal or the path of a constant.
+    pub names: Vec<Expr>,
+    pub key: Option<Expr>,
     pub cost: Option<Expr>,
 }
 
@@ -64,14 +66,15 @@ impl Declaration {
     }
 
     fn parse_written(kind: Kind, input: ParseStream<'_>, span: Span) -> Result<Self> {
-        let (mut names, mut cost, mut runtime) = (Vec::new(), None, None);
+        let (mut named, mut runtime) = (Use { names: Vec::new(), key: None, cost: None }, None);
         while !input.is_empty() {
             if input.peek(Ident::peek_any) && input.peek2(Token![=]) {
                 let key = input.call(Ident::parse_any)?;
                 input.parse::<Token![=]>()?;
                 let repeated = match (key.to_string().as_str(), kind) {
                     ("crate", _) => runtime.replace(input.call(Path::parse_mod_style)?).is_some(),
-                    ("cost", Kind::Enable) => cost.replace(parse_cost(input)?).is_some(),
+                    ("key", Kind::Enable) => named.key.replace(parse_value(input)?).is_some(),
+                    ("cost", Kind::Enable) => named.cost.replace(parse_cost(input)?).is_some(),
                     (_, Kind::Enable) => return Err(Error::new(key.span(), unknown_argument(&key))),
                     _ => return Err(Error::new(key.span(), DISABLE_TAKES_NOTHING)),
                 };
@@ -79,7 +82,7 @@ impl Declaration {
                     return Err(Error::new(key.span(), format!("`{key}` is given twice; remove one")));
                 }
             } else if kind == Kind::Enable {
-                names.push(parse_name(input)?);
+                named.names.push(parse_name(input)?);
             } else {
                 return Err(input.error(DISABLE_TAKES_NOTHING));
             }
@@ -87,11 +90,11 @@ impl Declaration {
                 input.parse::<Token![,]>()?;
             }
         }
-        if kind == Kind::Enable && names.is_empty() {
+        if kind == Kind::Enable && named.names.is_empty() {
             return Err(Error::new(span, "name a policy: `#[enable_rate_limiting(\"login\")]`"));
         }
         let mut declaration = Self { runtime, ..Self::default() };
-        declaration.add(names.into_iter().map(|name| Use { name, cost: cost.clone() }))?;
+        declaration.add((kind == Kind::Enable).then_some(named))?;
         Ok(declaration)
     }
 
@@ -99,12 +102,12 @@ impl Declaration {
     fn parse_merged(input: ParseStream<'_>) -> Result<Self> {
         let list;
         bracketed!(list in input);
-        let parse_use = |input: ParseStream<'_>| {
-            let name = input.parse()?;
-            let cost = input.parse::<Option<Token![=>]>>()?.map(|_| input.parse()).transpose()?;
-            Ok(Use { name, cost })
-        };
-        let uses = list.parse_terminated(parse_use, Token![,])?.into_iter().collect();
+        let mut uses = Vec::new();
+        while !list.is_empty() {
+            let written;
+            parenthesized!(written in list);
+            uses.extend(Self::parse_written(Kind::Enable, &written, list.span())?.uses);
+        }
         let runtime = Some(input.call(Path::parse_mod_style)?);
         let inherited = match input.parse::<Option<LitStr>>()? {
             Some(prefix) => {
@@ -118,12 +121,12 @@ impl Declaration {
     /// One attribute that says all this.
     pub fn attribute(&self) -> Attribute {
         let runtime = self.runtime();
-        let uses = self.uses.iter().map(|Use { name, cost }| {
-            let cost = cost.iter();
-            quote!(#name #(=> #cost)*)
+        let uses = self.uses.iter().map(|Use { names, key, cost }| {
+            let (key, cost) = (key.iter(), cost.iter());
+            quote!((#(#names),* #(, key = #key)* #(, cost = #cost)*))
         });
         let inherited = self.inherited.as_ref().map(|Inherited { prefix, listed }| quote!(#prefix #listed));
-        parse_quote!(#[#runtime::__private::rate_limited([#(#uses),*] #runtime #inherited)])
+        parse_quote!(#[#runtime::__private::rate_limited([#(#uses)*] #runtime #inherited)])
     }
 
     pub fn runtime(&self) -> Path {
@@ -153,14 +156,26 @@ impl Declaration {
     }
 
     fn add(&mut self, uses: impl IntoIterator<Item = Use>) -> Result<()> {
-        let text = |named: &Use| named.name.to_token_stream().to_string();
-        for new in uses {
-            if self.uses.iter().any(|earlier| text(earlier) == text(&new)) {
-                return Err(Error::new_spanned(new.name, "this policy is named twice; remove one"));
-            }
-            self.uses.push(new);
-        }
-        Ok(())
+        self.uses.extend(uses);
+        let text = |name: &Expr| name.to_token_stream().to_string();
+        let is_repeated =
+            |&(place, name): &(usize, &Expr)| self.names().take(place).any(|it| text(it) == text(name));
+        let repeated = self.names().enumerate().find(is_repeated);
+        repeated.map_or(Ok(()), |(_, name)| {
+            Err(Error::new_spanned(name, "this policy is named twice; remove one"))
+        })
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &Expr> {
+        self.uses.iter().flat_map(|named| &named.names)
+    }
+
+    /// Its names and costs, which on a block are literals or constants. Each cost comes with `true`.
+    pub fn constants(&mut self) -> impl Iterator<Item = (&mut Expr, bool)> {
+        let all = self.uses.iter_mut().flat_map(|Use { names, cost, .. }| {
+            names.iter_mut().map(|name| (name, false)).chain(cost.iter_mut().map(|cost| (cost, true)))
+        });
+        all.filter(|(value, _)| matches!(value, Expr::Path(_)))
     }
 }
 
@@ -169,7 +184,7 @@ const DISABLE_TAKES_NOTHING: &str =
 
 fn unknown_argument(key: &Ident) -> String {
     format!(
-        "unknown argument `{key}`; write policy names as strings, and optionally `cost = N` or `crate = path`"
+        "unknown argument `{key}`; write policy names as strings, and optionally `key = …`, `cost = …` or `crate = path`"
     )
 }
 
@@ -207,13 +222,17 @@ fn parse_cost(input: ParseStream<'_>) -> Result<Expr> {
         Expr::Lit(ExprLit { lit: Lit::Int(number), .. }) => {
             number.base10_parse().is_ok_and(|cost| (1..=MAX_COST).contains(&cost))
         }
-        other => matches!(other, Expr::Path(_)),
+        Expr::Lit(_) => false,
+        Expr::Unary(negated) => !matches!(*negated.expr, Expr::Lit(_)),
+        _ => true,
     };
     if is_valid {
         return Ok(cost);
     }
     Err(Error::new_spanned(
         cost,
-        format!("a cost is a whole number from 1 to {MAX_COST}, or the path of a `u64` constant"),
+        format!(
+            "a cost is a whole number from 1 to {MAX_COST}, a `u64` constant, or is worked out from the handler's arguments"
+        ),
     ))
 }

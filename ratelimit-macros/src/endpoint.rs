@@ -10,9 +10,11 @@ use crate::{
     mentions,
     registration::register,
     signature::{Argument, HandlerSignature},
+    supplier::supplier,
 };
 
 struct Endpoint<'a> {
+    declaration: &'a Declaration,
     function: &'a Function,
     signature: HandlerSignature,
     runtime: Path,
@@ -22,15 +24,15 @@ struct Endpoint<'a> {
 
 pub fn expand(declaration: &Declaration, function: &Function) -> Result<TokenStream> {
     let name = &function.sig.ident;
-    let mut preamble = register(declaration, name);
+    let signature = HandlerSignature::new(&function.sig)?;
+    let mut preamble = register(declaration, name, &signature.arguments);
     // A constant would turn the body's own variables of that name into patterns. But where the
     // body calls the name, it means another function.
     if !mentions::calls(function.body.stream(), name) {
         let name = Ident::new_raw(&name.unraw().to_string(), Span::call_site());
         preamble.extend(quote!(#[allow(dead_code, non_snake_case)] fn #name() {}));
     }
-    let signature = HandlerSignature::new(&function.sig)?;
-    let endpoint = Endpoint { function, signature, runtime: declaration.runtime(), preamble };
+    let endpoint = Endpoint { declaration, function, signature, runtime: declaration.runtime(), preamble };
     if endpoint.signature.generics.params.is_empty() {
         return Ok(endpoint.constant());
     }
@@ -46,16 +48,16 @@ pub fn expand(declaration: &Declaration, function: &Function) -> Result<TokenStr
 impl Endpoint<'_> {
     /// A constant is also valid in an `impl` block, and does not clash with a module's name.
     fn constant(&self) -> TokenStream {
-        let Self { function, runtime, preamble, .. } = self;
+        let Self { function, preamble, .. } = self;
         let (attrs, vis, name) = (function.forwarded_attrs(), &function.vis, &function.sig.ident);
-        let (pointer, value) = (self.pointer_type(), self.value());
+        let (endpoint, value) = (self.endpoint_type(), self.value());
         // These spans make the item the user's own, so that it is reported if it is never routed.
         let (keyword, end) =
             (syn::Token![const](function.sig.fn_token.span), syn::Token![;](function.body.span()));
         quote! {
             #(#attrs)*
             #[allow(non_upper_case_globals, clippy::type_complexity)]
-            #vis #keyword #name: #runtime::Endpoint<#pointer> = { #preamble #value } #end
+            #vis #keyword #name: #endpoint = { #preamble #value } #end
         }
     }
 
@@ -68,7 +70,7 @@ impl Endpoint<'_> {
         });
         let family = format_ident!("__rate_limited_{}", name.unraw());
         let (pointer, value) = (self.pointer_type(), self.value());
-        let endpoint = quote!(#runtime::Endpoint<#pointer>);
+        let endpoint = self.endpoint_type();
 
         let generics = self.sendable_generics();
         let (_, arguments, bounds) = generics.split_for_impl();
@@ -82,6 +84,8 @@ impl Endpoint<'_> {
         });
         let types = generics.type_params().map(|param| &param.ident);
         let private = quote!(#runtime::__private);
+        // Written out, since the handler's arguments may be more private than it is.
+        let future = quote!(#runtime::ResponseFuture<#private::HandlerFuture<#private::Response>>);
         quote! {
             #[doc(hidden)]
             #[allow(dead_code, non_camel_case_types, missing_debug_implementations, clippy::type_complexity)]
@@ -93,7 +97,7 @@ impl Endpoint<'_> {
             #vis use #family::#name;
 
             #(#lints)*
-            #[allow(deprecated, clippy::type_complexity, clippy::multiple_bound_locations)]
+            #[allow(deprecated, private_bounds, private_interfaces, clippy::type_complexity, clippy::multiple_bound_locations)]
             const _: () = {
                 #preamble
                 impl<#(#params),*> #family #arguments #bounds {
@@ -112,9 +116,9 @@ impl Endpoint<'_> {
                     }
                 }
                 impl<#(#params,)* __Extractors, __State> #private::Handler<__Extractors, __State> for #family #arguments
-                #bounds #endpoint: #private::Handler<__Extractors, __State>
+                #bounds #endpoint: #private::Handler<__Extractors, __State, Future = #future>
                 {
-                    type Future = <#endpoint as #private::Handler<__Extractors, __State>>::Future;
+                    type Future = #future;
 
                     fn call(self, __request: #private::Request, __state: __State) -> Self::Future {
                         #private::Handler::call(Self::__ENDPOINT, __request, __state)
@@ -145,10 +149,16 @@ impl Endpoint<'_> {
         generics
     }
 
+    fn endpoint_type(&self) -> TokenStream {
+        let (runtime, pointer, is_limited) =
+            (&self.runtime, self.pointer_type(), !self.declaration.uses.is_empty());
+        quote!(#runtime::Endpoint<#pointer, #is_limited>)
+    }
+
     fn pointer_type(&self) -> TokenStream {
         let Self { signature, runtime, .. } = self;
         let arguments = signature.arguments.iter().map(|argument| {
-            let (conditions, ty) = (conditions(argument), &argument.ty);
+            let (conditions, ty) = (argument.conditions(), &argument.ty);
             quote!(#conditions #ty)
         });
         let yields =
@@ -160,7 +170,7 @@ impl Endpoint<'_> {
     fn value(&self) -> TokenStream {
         let Self { function, signature, runtime, .. } = self;
         let passed = signature.arguments.iter().enumerate().map(|(position, argument)| {
-            let (conditions, name) = (conditions(argument), argument_name(position));
+            let (conditions, name) = (argument.conditions(), argument_name(position));
             quote!(#conditions #name)
         });
         let passed = quote!(#(#passed),*);
@@ -169,7 +179,8 @@ impl Endpoint<'_> {
         let boxed = if signature.yields.is_some() { "boxed" } else { "boxed_response" };
         let boxed = Ident::new(boxed, span);
         let boxed = quote_spanned!(span=> #runtime::__private::#boxed(#future));
-        quote!(#runtime::Endpoint::new(&__DECLARATION, |#passed| #boxed))
+        let supplier = supplier(self.declaration, &signature.arguments, runtime);
+        quote!(#runtime::Endpoint::new(&__DECLARATION, #supplier, |#passed| #boxed))
     }
 
     /// What the compiler makes of an `async fn`. An async closure would be shorter, but takes far
@@ -179,7 +190,7 @@ impl Endpoint<'_> {
         let (bounds, body) = (self.state_bounds(), &self.function.body);
         let bindings = arguments.iter().enumerate().map(|(position, argument)| {
             let Argument { attrs, pattern, ty } = argument;
-            let (conditions, name) = (conditions(argument), argument_name(position));
+            let (conditions, name) = (argument.conditions(), argument_name(position));
             // The first binding keeps what the pattern leaves out alive to the end.
             quote! {
                 #conditions let mut #name: #ty = #name;
@@ -222,9 +233,4 @@ impl Endpoint<'_> {
 
 fn argument_name(position: usize) -> Ident {
     format_ident!("__argument{position}")
-}
-
-fn conditions(argument: &Argument) -> TokenStream {
-    let conditions = argument.attrs.iter().filter(|attribute| attribute.path().is_ident("cfg"));
-    quote!(#(#conditions)*)
 }

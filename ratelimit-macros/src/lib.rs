@@ -9,6 +9,7 @@ mod mentions;
 mod registration;
 mod shape;
 mod signature;
+mod supplier;
 
 use proc_macro::TokenStream;
 
@@ -19,7 +20,8 @@ use crate::declaration::Kind;
 /// | Argument | Meaning |
 /// |---|---|
 /// | `"name"` | A policy, by a literal or the path of a `&str` constant. All that are named apply. |
-/// | `cost = 5` | What a request costs these policies' time-based limits. The default is 1. |
+/// | `cost = 5` | What a request costs these policies' time-based limits: a constant, or an expression on the handler's arguments. The default is 1. |
+/// | `key = user.id` | An expression on the handler's arguments, with `Display`, that fills these policies' `Key::manual()`. |
 /// | `crate = path` | Where `ratelimit_runtime` is, if the dependency was renamed. |
 ///
 /// The handler becomes an `Endpoint`, which is routed like any other handler.

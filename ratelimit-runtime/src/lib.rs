@@ -28,8 +28,9 @@
 //! | `toml` | `Config::from_toml` |
 //! | `redis` | `RedisStore`, to share limits between processes |
 //! | `redis-tls` | The same with `rediss://` URLs, through rustls |
-//! | `metrics` | `Metrics`, an [`Observer`] for version 0.25 of the `metrics` crate |
-//! | `aide` | Routing annotated handlers with aide 0.15 |
+//! | `metrics` | `Metrics`, an [`Observer`] for versions 0.24 and 0.25 of the `metrics` crate |
+//! | `aide` | Routing annotated handlers with aide 0.15, which then documents their 429 |
+//! | `utoipa` | `RateLimiter::document`, for the 429s of a utoipa 6 document |
 #![warn(missing_docs, missing_debug_implementations)]
 #![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used))]
 
@@ -49,7 +50,7 @@ mod store;
 mod warning;
 
 #[doc(hidden)]
-#[path = "macro_support.rs"]
+#[path = "macro_support/mod.rs"]
 pub mod __private;
 
 pub use ratelimit_macros::{disable_rate_limiting, enable_rate_limiting};

@@ -9,7 +9,7 @@ use axum::{
 
 use crate::{
     algorithm::Quota,
-    store::{Reason, Refusal},
+    store::{Partition, Reason, Refusal},
 };
 
 /// A refused request. As a response it is a 429 with `Retry-After` and a problem document.
@@ -20,6 +20,8 @@ pub struct Rejection {
     pub(crate) status: StatusCode,
     pub(crate) announcement: Option<Box<Announcement>>,
     pub(crate) responder: Option<Responder>,
+    /// The key that a handle refused, until a layer has had the refusal back.
+    pub(crate) by_hand: Option<Partition>,
 }
 
 /// Which headers tell every client how much of its tightest limit is left.
@@ -68,14 +70,16 @@ impl Rejection {
             status: Self::status_for(reason).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR),
             announcement: None,
             responder: None,
+            by_hand: None,
         }
     }
 
-    /// The status of a refusal that is the server's fault, not the client's.
+    /// The status of a refusal that no limit's usage is the cause of.
     pub(crate) fn status_for(reason: Reason) -> Option<StatusCode> {
         match reason {
             Reason::StoreUnavailable => Some(StatusCode::SERVICE_UNAVAILABLE),
             Reason::Misconfigured => Some(StatusCode::INTERNAL_SERVER_ERROR),
+            Reason::Denied => Some(StatusCode::FORBIDDEN),
             _ => None,
         }
     }
@@ -101,7 +105,7 @@ impl Rejection {
         self.refusal.retry_after()
     }
 
-    /// The response's status: 429 or [the one set](crate::Builder::status), 503 if the store is
+    /// The response's status: 429 or [the one set](crate::Builder::status), 403 for a denied client, 503 if the store is
     /// unavailable, or 500 for a wrong set-up.
     #[must_use]
     pub fn status(&self) -> StatusCode {

@@ -272,3 +272,48 @@ mod trips {
 async fn a_function_that_builds_a_router_can_await_its_neighbours() {
     assert_eq!(trips::app().await.layer(limiter().layer()).post("/").passes_of(3).await, 1);
 }
+
+#[enable_rate_limiting("once")]
+mod misleading_names {
+    use axum::{
+        Json,
+        extract::Request,
+        http::{Method as Next, StatusCode},
+        middleware,
+        response::Response,
+    };
+
+    type Result<T> = std::result::Result<Json<T>, StatusCode>;
+
+    pub async fn list() -> Result<Vec<String>> {
+        Ok(Json(Vec::new()))
+    }
+
+    pub async fn total() -> Result<u64> {
+        Ok(Json(1))
+    }
+
+    pub async fn page(_: axum::http::Uri, _: Next) {}
+
+    pub async fn pass_on(request: Request, next: middleware::Next) -> Response {
+        next.run(request).await
+    }
+
+    pub async fn numbers() -> impl Iterator<Item = u8> {
+        1..3
+    }
+
+    pub fn label() -> impl std::fmt::Display {
+        "label"
+    }
+}
+
+#[tokio::test]
+async fn a_types_name_leaves_no_handler_unlimited() {
+    use misleading_names::{label, list, numbers, page, pass_on, total};
+
+    for route in [post(list), post(total), post(page).layer(axum::middleware::from_fn(pass_on))] {
+        assert_eq!(passes(route).await, 1);
+    }
+    assert_eq!((numbers().await.sum::<u8>(), label().to_string()), (3, "label".into()));
+}

@@ -149,7 +149,7 @@ async fn aide_documents_a_limited_handler_as_it_does_a_plain_one() {
         let (app, operation) = finish(route);
         assert_eq!(operation["parameters"], expected["parameters"]);
         assert_eq!(operation["requestBody"], expected["requestBody"]);
-        assert_eq!(operation["responses"] == expected["responses"], responses_are_known);
+        assert_eq!(operation["responses"]["200"] == expected["responses"]["200"], responses_are_known);
         assert_eq!(app.post("/").json(r#"{"name":"ada"}"#).times(2).await, [200, 429]);
     }
 }

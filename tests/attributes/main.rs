@@ -6,6 +6,7 @@
 mod containers;
 mod ecosystem;
 mod names;
+mod openapi;
 mod signatures;
 #[path = "../support/mod.rs"]
 mod support;

@@ -266,3 +266,34 @@ async fn an_argument_lives_to_the_end_even_if_its_pattern_ignores_it() {
     let probe = State(Arc::new(()));
     assert_eq!(&*alive.unlimited()(Method::GET, probe.clone(), probe.clone(), probe).await.unwrap(), "3");
 }
+
+/// It is more private than the handler.
+#[derive(Clone)]
+pub(crate) struct Db;
+
+#[allow(private_interfaces)]
+#[enable_rate_limiting("once")]
+pub async fn with_private_state<E: Default + ToString>(_: State<Db>) -> String {
+    E::default().to_string()
+}
+
+const BASE: u64 = 1;
+
+#[enable_rate_limiting("twice", cost = id.min(2) * BASE)]
+async fn copied_binding(Path(mut id): Path<u64>) -> String {
+    id += 1;
+    id.to_string()
+}
+
+#[tracing::instrument]
+#[enable_rate_limiting("twice", cost = body.len() / 7)]
+#[axum::debug_handler]
+async fn borrowed_binding(_: Uri, body: String) -> String {
+    body
+}
+
+#[tokio::test]
+async fn a_generic_handler_can_take_a_private_type_and_a_cost_reads_arguments_as_the_body_does() {
+    assert_eq!(passes(post(with_private_state::<u8>).with_state(Db)).await, 1);
+    assert_eq!((passes(post(copied_binding)).await, passes(post(borrowed_binding)).await), (1, 1));
+}

@@ -20,6 +20,7 @@ mod upgrade_cases;
 
 #[path = "../support"]
 mod in_redis {
+    mod arguments;
     mod behaviour;
     mod counters;
     mod pending;

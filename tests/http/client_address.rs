@@ -248,3 +248,23 @@ async fn each_call_of_allow_adds_to_the_list() {
         assert_eq!(app.get("/").from(client).passes_of(5).await, passes, "{client}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_advice_fits_fly_and_a_socket_whose_proxy_sends_no_header() {
+    let logs = logs::capture();
+    let on_fly = |app: &Router, client| {
+        via_proxy(app).header(XFF, format!("{client}, 66.241.124.1")).header("fly-client-ip", client)
+    };
+    on_fly(&app(builder!()), "203.0.113.1").await;
+    assert!(logs.only("WARN").contains(r#".proxy(Proxy::hops("fly-client-ip", 1))"#));
+    let advised = app(builder!().proxy(Proxy::hops("fly-client-ip", 1)));
+    for client in ["203.0.113.1", "203.0.113.2"] {
+        assert_eq!(on_fly(&advised, client).passes_of(3).await, 2);
+    }
+
+    assert_eq!(
+        app(builder!().proxy(Proxy::trusted(XFF, ["unix"]))).get("/").without_peer().status().await,
+        500
+    );
+    assert!(logs.only("ERROR").contains("no address in `x-forwarded-for`. Have the proxy set that header"));
+}

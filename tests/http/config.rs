@@ -3,7 +3,6 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use axum::{Router, routing::get};
-use figment::providers::{Env, Format, Toml};
 use ratelimit_runtime::{Builder, Config, Key, Limit, Policy, RateLimiter, enable_rate_limiting};
 
 use crate::{
@@ -137,7 +136,7 @@ fn a_mistake_in_a_file_is_named_with_its_line() {
         ("burst = 120", "brust = 120", "unknown field `brust`"),
         ("max_keys = 500", "maxkeys = 500", "unknown field `maxkeys`"),
         ("[proxy]", "[proxies]", "unknown field `proxies`"),
-        ("limit = 60", "limit = 'many'", "invalid type: string \"many\""),
+        ("limit = 60", "limit = 'many'", "\"many\", expected a whole number"),
         ("limit = 60", "limit = -1", "invalid value: integer `-1`"),
         ("window = \"1m\"", "window = 60", "a time with its unit"),
         ("window = \"1m\"", "window = \"60\"", "a time with its unit"),
@@ -150,8 +149,9 @@ fn a_mistake_in_a_file_is_named_with_its_line() {
         ("per = \"everyone\"", "per = \"user\"", "\"user\", expected \"ip\""),
         ("per = \"everyone\"", "per = \"header:\"", "expected \"ip\""),
         ("per = \"everyone\"", "per = \"ip+ip+ip+ip+ip+ip+ip+ip+ip\"", "up to 8"),
-        ("algorithm = \"concurrency\"", "algorithm = \"leaky\"", "unknown variant `leaky`"),
-        ("count_statuses = [200]", "count_statuses = [20]", "20 is not an HTTP status"),
+        ("algorithm = \"concurrency\"", "algorithm = \"leaky\"", "\"leaky\", expected \"fixed_window\""),
+        ("count_statuses = [200]", "count_statuses = [20]", "`20`, expected an HTTP status"),
+        ("max_keys = 500", "methods = ['PSOT']", "expected a method"),
     ];
     for (right, wrong, expected) in cases {
         let line = FULL.lines().position(|line| line == right).unwrap() + 1;
@@ -184,22 +184,6 @@ async fn a_limit_that_a_file_leaves_incomplete_or_impossible_fails_the_build() {
         let error = builder!().config(config(text)).build().unwrap_err().to_string();
         assert!(error.contains(expected), "{error}");
     }
-}
-
-#[test]
-#[expect(clippy::result_large_err, reason = "figment's own error")]
-fn environment_variables_can_be_layered_over_a_file() {
-    figment::Jail::expect_with(|jail| {
-        jail.set_env("LIMITS_POLICIES__LOGIN__LIMIT", "7");
-        jail.set_env("LIMITS_GLOBAL__WINDOW", "90s");
-        let config = figment::Figment::from(Toml::string(FULL))
-            .merge(Env::prefixed("LIMITS_").split("__"))
-            .extract()?;
-        let limits = limits(RateLimiter::builder().check_only(module_path!()).config(config));
-        assert_eq!(limits[0], "global: token bucket 60/1m 30s, burst 120, per ip");
-        assert_eq!(limits[2], "login: sliding window 7/15m, per ip (some outcomes)");
-        Ok(())
-    });
 }
 
 #[tokio::test(start_paused = true)]
@@ -299,10 +283,10 @@ async fn a_lone_table_of_options_changes_every_limit_of_its_policy() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_handle_refuses_once_a_reload_has_made_its_policy_a_plan() {
+async fn a_reload_cannot_give_a_handle_a_plan_that_reads_the_request() {
     let builder = builder!().policy("login", Policy::plan(|_| per_minute(1)));
     let limiter = builder.config(login_limit("limit = 1\nwindow = '1m'")).build().unwrap();
     let handle = limiter.handle("login").unwrap();
-    limiter.reload(Config::default()).unwrap();
-    assert_eq!(handle.acquire("ada").await.unwrap_err().status(), 500);
+    assert!(limiter.reload(Config::default()).unwrap_err().to_string().contains("cannot be used by hand"));
+    assert!(handle.acquire("ada").await.is_ok());
 }

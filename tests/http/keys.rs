@@ -156,31 +156,23 @@ async fn by_hand_an_address_is_the_requests_key_and_text_never_is() {
 }
 
 #[test]
-fn a_plan_cannot_be_used_by_hand() {
+fn a_plan_that_reads_the_request_cannot_be_used_by_hand() {
     let limiter =
         RateLimiter::builder().check_only(module_path!()).policy("p", Policy::plan(|_| Policy::unlimited()));
-    assert!(
-        limiter
-            .build()
-            .unwrap()
-            .handle("p")
-            .unwrap_err()
-            .to_string()
-            .contains("a plan cannot be used by hand")
-    );
+    assert!(limiter.build().unwrap().handle("p").unwrap_err().to_string().contains("cannot be used by hand"));
 }
 
 #[tokio::test(start_paused = true)]
 async fn by_hand_a_pair_of_text_and_address_needs_both() {
-    let (limiter, _) = serve(Limit::fixed_window(1, MINUTE).per(Key::manual().and(Key::ip())));
-    let handle = limiter.handle("p").unwrap();
+    let pair = Limit::fixed_window(1, MINUTE).per(Key::manual().and(Key::ip()));
+    let handle_on = |policy| builder!().policy("p", policy).build().unwrap().handle("p").unwrap();
+    let handle = handle_on(pair.clone());
     let passes = async |name, address: &str| handle.acquire((name, address.parse().unwrap())).await.is_ok();
     assert!(passes("ada", "2001:db8::1").await && !passes("ada", "2001:db8::2").await);
     assert!(passes("ada", "192.0.2.1").await && passes("bob", "192.0.2.1").await);
     assert_eq!(handle.acquire("ada").await.unwrap_err().status(), 500);
 
-    let (limiter, _) = serve(Limit::fixed_window(1, MINUTE).per(Key::manual().and(Key::ip())).report_only());
-    assert!(limiter.handle("p").unwrap().acquire("ada").await.is_ok());
+    assert!(handle_on(pair.report_only()).acquire("ada").await.is_ok());
 }
 
 #[tokio::test(start_paused = true)]
@@ -209,4 +201,38 @@ async fn each_plan_is_asked_once_whether_or_not_the_request_needs_a_future() {
         assert_eq!(app.get("/").times(2).await, [200, second]);
         assert_eq!(asked.load(Relaxed), 6);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_spellings_of_a_number_or_a_uuid_are_one_key() {
+    let app = once_per(Key::path_param("id"));
+    let uuid = "67e55044-10b1-426f-9247-bb680e5fe0c8";
+    let (braced, urn) = (format!("%7B{uuid}%7D"), format!("urn:uuid:{uuid}"));
+    let groups = [
+        &["7", "007", "+7", "%2B%37", "00000000000000000000000000000007"][..],
+        &["-7", "-07"],
+        &["0", "-0", "000"],
+        &["70"],
+        &[uuid, &uuid.to_uppercase(), &uuid.replace('-', ""), &braced, &urn],
+        &["ada"],
+        &["Ada"],
+        &["+"],
+    ];
+    assert_keys(groups.map(|ids| ids.iter().map(|id| app.get(&format!("/a/{id}"))).collect())).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_spellings_of_an_authorization_scheme_are_one_key() {
+    let app = once_per(Key::header("Authorization"));
+    let groups = [
+        &["Bearer x", "bearer x", "BEARER  x", "Bearer\tx "][..],
+        &["Bearer X"],
+        &["Basic x"],
+        &["x"],
+        &[" x"],
+    ];
+    assert_keys(
+        groups.map(|values| values.iter().map(|it| app.get("/").header("authorization", it)).collect()),
+    )
+    .await;
 }

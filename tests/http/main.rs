@@ -1,9 +1,13 @@
 //! The limiter in an axum app, in process and on the test clock.
 
+mod by_hand;
 mod client_address;
 mod config;
+mod config_files;
+mod grpc;
 mod keys;
 mod lifting;
+mod mismatches;
 mod mounting;
 mod observing;
 mod precedence;
@@ -14,12 +18,13 @@ mod waiting;
 
 #[path = "../support"]
 mod in_memory {
+    mod arguments;
     mod behaviour;
     mod counters;
     mod pending;
 
     async fn builder() -> ratelimit_runtime::Builder {
         thread_local!(static PAUSED: () = tokio::time::pause());
-        PAUSED.with(|()| crate::builder!())
+        PAUSED.with(|()| crate::builder!("http::in_memory::behaviour"))
     }
 }

@@ -158,7 +158,7 @@ async fn a_key_can_be_spent_refunded_looked_at_and_reset_by_hand() {
 #[tokio::test]
 async fn a_refund_returns_its_own_permits_once_and_only_while_they_are_out() {
     for limit in timed(3, 3 * SECOND) {
-        let handle = serve(builder().await, limit.per(Key::manual())).0.handle("p").unwrap();
+        let handle = serve(builder().await, limit.per(Key::header("key"))).0.handle("p").unwrap();
         let remaining = async || handle.peek("").await.unwrap().unwrap().remaining;
         let (forgotten, early) = (handle.acquire("").await.unwrap(), handle.acquire("").await.unwrap());
         sleep(5 * MOMENT).await;

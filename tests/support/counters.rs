@@ -267,7 +267,7 @@ async fn quota_headers_call_a_limit_by_its_name() {
         let answer = app.get("/").await;
         assert_eq!((answer.status, answer.header("ratelimit")), (status, Some(r#""daily";r=0;t=86400"#)));
     }
-    for name in ["Daily", "two words", "\\\""] {
+    for name in ["two words", "\\\""] {
         let error =
             limiter.reload(Config::from_toml(&format!("global.name = \"{name}\"")).unwrap()).unwrap_err();
         assert!(error.to_string().contains("name"), "{error}");

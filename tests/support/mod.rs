@@ -26,9 +26,10 @@ pub const ALGORITHMS: [&str; 3] = ["fixed_window", "sliding_window", "token_buck
 #[macro_export]
 macro_rules! builder {
     () => {
-        ratelimit_runtime::RateLimiter::builder()
-            .clock(ratelimit_runtime::Clock::tokio())
-            .check_only(module_path!())
+        $crate::builder!(module_path!())
+    };
+    ($module:expr) => {
+        ratelimit_runtime::RateLimiter::builder().clock(ratelimit_runtime::Clock::tokio()).check_only($module)
     };
 }
 

@@ -80,7 +80,7 @@ async fn a_queue_bounds_only_those_who_wait_for_permits_that_count() {
 
 #[tokio::test]
 async fn by_hand_permits_under_count_if_are_pending_until_they_are_settled() {
-    let limit = Limit::sliding_window(1, 15 * MINUTE).per(Key::manual());
+    let limit = Limit::sliding_window(1, 15 * MINUTE).per(Key::header("key"));
     let handle = serve(builder().await, failures(limit)).0.handle("p").unwrap();
     let log_in = async |is_right: bool| {
         let attempt = handle.acquire("ada").await.map_err(|rejection| rejection.retry_after().is_some())?;
@@ -95,7 +95,7 @@ async fn by_hand_permits_under_count_if_are_pending_until_they_are_settled() {
 #[tokio::test]
 async fn a_reservation_is_settled_for_less_or_for_more_even_past_the_limit() {
     for limit in timed(10, 60 * MINUTE) {
-        let handle = serve(builder().await, limit.per(Key::manual())).0.handle("p").unwrap();
+        let handle = serve(builder().await, limit.per(Key::header("key"))).0.handle("p").unwrap();
         let settle = async |taken, used| {
             handle.acquire_with_cost("ada", taken).await.unwrap().settle(used);
             handle.peek("ada").await.unwrap().unwrap().remaining

@@ -10,4 +10,4 @@ pub(crate) use address::Address;
 pub(crate) use network::{BadCidr, Cidr, Networks};
 pub use proxy::Proxy;
 pub(crate) use proxy::{Forwarding, Peer, Trust};
-pub(crate) use resolver::Resolver;
+pub(crate) use resolver::{PeerReader, Resolver};

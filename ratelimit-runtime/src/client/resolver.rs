@@ -1,27 +1,35 @@
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
 
 use axum::{
     extract::{ConnectInfo, connect_info::MockConnectInfo},
     http::{Extensions, HeaderMap, HeaderName, header::FORWARDED},
 };
 
-use super::{Address, Forwarding, forwarded};
+use super::{Address, Forwarding, Trust, forwarded};
 use crate::warning::FirstTime;
+
+/// Finds the peer where a server other than axum's has put it.
+pub(crate) type PeerReader = Arc<dyn Fn(&Extensions) -> Option<IpAddr> + Send + Sync>;
 
 /// Finds a request's client under one config.
 pub(crate) struct Resolver {
     pub forwarding: Option<Forwarding>,
+    peer: Option<PeerReader>,
     warning: FirstTime,
 }
 
 impl Resolver {
-    pub fn new(forwarding: Option<Forwarding>) -> Self {
-        Self { forwarding, warning: FirstTime::new() }
+    pub fn new(forwarding: Option<Forwarding>, peer: Option<PeerReader>) -> Self {
+        Self { forwarding, peer, warning: FirstTime::new() }
     }
 
     #[inline]
     pub fn client(&self, headers: &HeaderMap, extensions: &Extensions) -> Option<Address> {
-        let peer = peer(extensions);
+        let own = self.peer.as_ref().and_then(|read| read(extensions));
+        let peer = own.map(Address::from).or_else(|| peer(extensions));
         let client = match &self.forwarding {
             Some(forwarding) => forwarded::client(forwarding, peer, headers),
             None => peer,
@@ -44,10 +52,31 @@ impl Resolver {
                 .as_ref()
                 .is_some_and(|forwarding| forwarding.accounts_for(peer.into(), headers))
         {
+            // On Fly.io the last entry of `x-forwarded-for` is the app's own address.
+            let (header, proxy) = if headers.contains_key("fly-client-ip") {
+                ("fly-client-ip", "Proxy::hops(\"fly-client-ip\", 1)".into())
+            } else {
+                (header.as_str(), format!("Proxy::trusted(\"{header}\", [\"{peer}\"])"))
+            };
             self.warning.warn(format_args!(
-            "{peer} sent `{header}`, which is ignored, so all clients behind it share its limits. If it \
-                 is your proxy, set `.proxy(Proxy::trusted(\"{header}\", [\"{peer}\"]))`, or `[proxy]` in the config"
-        ));
+                "{peer} sent `{header}`, which is ignored, so all clients behind it share its limits. If it \
+                 is your proxy, set `.proxy({proxy})`, or `[proxy]` in the config"
+            ));
+        }
+    }
+
+    /// What to do about a request that has no client.
+    pub fn advice(&self) -> String {
+        match &self.forwarding {
+            Some(Forwarding { header, trust: Trust::Hops(_) | Trust::Peers { unix: true, .. } }) => format!(
+                "It has no peer, and no address in `{header}`. Have the proxy set that header on every request; \
+                 exempt any route that is called without the proxy, or send the header there too"
+            ),
+            _ => "Serve the app with `.into_make_service_with_connect_info::<SocketAddr>()`; in a test, add \
+                  `MockConnectInfo` after the limiter's layer; on another server, such as tonic's, set \
+                  `.peer_address(…)`; on a Unix socket, set `.proxy(Proxy::trusted(\"x-forwarded-for\", \
+                  [\"unix\"]))` and have the proxy send that header"
+                .into(),
         }
     }
 }

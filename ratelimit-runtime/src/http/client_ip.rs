@@ -31,6 +31,3 @@ impl<S: Sync> FromRequestParts<S> for ClientIp {
         })
     }
 }
-
-#[cfg(feature = "aide")]
-impl aide::OperationInput for ClientIp {}

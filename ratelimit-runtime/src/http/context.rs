@@ -5,7 +5,7 @@ use std::{mem, ptr};
 
 use axum::http::{Extensions, HeaderMap};
 
-use super::future::Settlement;
+use super::{future::Settlement, relay::Relay};
 use crate::{
     client::Address,
     limiter::{Checkpoint, Claims, Lifts, Reservation, Reservations, Snapshot, Target},
@@ -78,8 +78,13 @@ impl RequestContext {
     ///
     /// The outermost checkpoint with quota headers writes them for all, as late as can be.
     #[inline(always)]
-    pub fn record(&mut self, checkpoint: Checkpoint<'_>, claims: Claims) -> Option<Settlement> {
-        let awaits_response = checkpoint.awaits_response(&claims);
+    pub fn record(
+        &mut self,
+        checkpoint: Checkpoint<'_>,
+        claims: Claims,
+        relay: Option<Relay>,
+    ) -> Option<Settlement> {
+        let awaits_response = checkpoint.awaits_response(&claims) || relay.is_some();
         let Checkpoint { config, client, .. } = checkpoint;
         let writes_quota = config.quota_headers.is_some() && !mem::replace(&mut self.has_quota_writer, true);
         let is_layer = matches!(*checkpoint.target, Target::Global);
@@ -103,7 +108,7 @@ impl RequestContext {
         let mut reservations = shared.lock();
         let index = reservations.len();
         reservations.push(Reservation::new(config, claims));
-        (awaits_response || writes_quota).then(|| Settlement::new(shared.clone(), index, writes_quota))
+        (awaits_response || writes_quota).then(|| Settlement::new(shared.clone(), index, writes_quota, relay))
     }
 
     #[inline]

@@ -6,16 +6,21 @@ use std::{
     future::{Pending, pending, ready},
     marker::PhantomData,
     ops::Deref,
-    pin::Pin,
 };
 
-use axum::{extract::Request, handler::Handler, response::IntoResponse};
+use axum::{
+    extract::Request,
+    handler::Handler,
+    response::{IntoResponse, Response},
+};
 
 use super::{
     context::RequestContext,
-    future::ResponseFuture,
+    function::Function,
+    future::{HandlerFuture, ResponseFuture},
     pass::{Next, pass},
     probe::{self, Found},
+    stages::{Staged, Supplier, pass_in_stages},
 };
 use crate::{
     limiter::{Checkpoint, Declaration, Lifts, Target},
@@ -48,18 +53,16 @@ use crate::{
 /// login.unlimited()().await;
 /// # }
 /// ```
-pub struct Endpoint<F> {
+pub struct Endpoint<F, const IS_LIMITED: bool = true> {
     declaration: &'static Declaration,
     function: F,
+    supplier: Option<Supplier>,
 }
 
-/// The future of an [`Endpoint`]'s function, whose own type has no name.
-pub type HandlerFuture<R> = Pin<Box<dyn Future<Output = R> + Send>>;
-
-impl<F: Copy> Endpoint<F> {
+impl<F: Copy, const IS_LIMITED: bool> Endpoint<F, IS_LIMITED> {
     #[doc(hidden)]
-    pub const fn new(declaration: &'static Declaration, function: F) -> Self {
-        Self { declaration, function }
+    pub const fn new(declaration: &'static Declaration, supplier: Option<Supplier>, function: F) -> Self {
+        Self { declaration, function, supplier }
     }
 
     /// The handler as a plain async function, with no limit.
@@ -70,26 +73,25 @@ impl<F: Copy> Endpoint<F> {
     }
 }
 
-impl<F: Copy> Clone for Endpoint<F> {
+impl<F: Copy, const IS_LIMITED: bool> Clone for Endpoint<F, IS_LIMITED> {
     #[inline]
     fn clone(&self) -> Self {
         probe::announce(|| Found::Handler(self.declaration));
-        Self::new(self.declaration, self.function)
+        Self { ..*self }
     }
 }
 
-impl<F, T, S> Handler<T, S> for Endpoint<F>
+impl<F, T, S, const IS_LIMITED: bool> Handler<T, S> for Endpoint<F, IS_LIMITED>
 where
-    F: Handler<T, S> + Copy,
+    F: Handler<T, S, Future = HandlerFuture<Response>> + Function<T, S> + Copy,
     T: 'static,
     S: Send + 'static,
 {
-    type Future = ResponseFuture<F::Future>;
+    type Future = ResponseFuture<HandlerFuture<Response>>;
 
     #[inline]
     fn call(self, request: Request, state: S) -> Self::Future {
-        let Self { declaration, function } = self;
-        let is_exempt = declaration.uses.is_empty();
+        let (Self { declaration, function, supplier }, is_exempt) = (self, !IS_LIMITED);
         let context = RequestContext::of(request.extensions());
         if let Some(context) = context {
             if context.group_applied || (is_exempt && context.global_applied) {
@@ -107,6 +109,13 @@ where
         let target = Cow::Owned(Target::Handler(declaration));
         let checkpoint = Checkpoint { config: config.clone(), client, target, lifted: None };
         let gave_up = context.has_given_up();
+        if supplier.is_some()
+            || F::HAS_ARGUMENTS && checkpoint.may_read_arguments(F::takes, request.extensions())
+        {
+            let extract = Box::new(move |request| function.extract(request, state));
+            let handler = Staged { takes: F::takes, supplier, extract };
+            return ResponseFuture::new(pass_in_stages(checkpoint, gave_up, request, handler), None);
+        }
         pass(checkpoint, None, gave_up, request, Call { function, state, extractors: PhantomData })
     }
 }
@@ -147,19 +156,10 @@ fn warn_of_hiding(Declaration { handler, hiding_warning, .. }: &Declaration) {
     ));
 }
 
-impl<F> fmt::Debug for Endpoint<F> {
+impl<F, const IS_LIMITED: bool> fmt::Debug for Endpoint<F, IS_LIMITED> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Endpoint").field(&self.declaration.handler).finish()
     }
-}
-
-#[cfg(feature = "aide")]
-impl<F, I, O> aide::operation::OperationHandler<I, O> for Endpoint<F>
-where
-    F: aide::operation::OperationHandler<I, O>,
-    I: aide::OperationInput,
-    O: aide::OperationOutput,
-{
 }
 
 /// The type of the arguments and the result of a direct call to an [`Endpoint`]. It has no value.
@@ -171,7 +171,7 @@ pub enum CallItWithUnlimited {}
 macro_rules! uncallable {
     ($($argument:ident)*) => {
         #[doc(hidden)]
-        impl<$($argument,)* R> Deref for Endpoint<fn($($argument),*) -> R> {
+        impl<$($argument,)* R, const IS_LIMITED: bool> Deref for Endpoint<fn($($argument),*) -> R, IS_LIMITED> {
             type Target = fn($(uncallable!(@never $argument)),*) -> Pending<CallItWithUnlimited>;
 
             // A call without arguments passes the type check, so it fails when this is instantiated.

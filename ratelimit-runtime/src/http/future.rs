@@ -9,8 +9,14 @@ use std::{
 use axum::response::{IntoResponse, Response};
 use pin_project_lite::pin_project;
 
-use super::{body::hold_until_end, quota_headers};
-use crate::limiter::{Reservation, Reservations};
+use super::{body::hold_until_end, quota_headers, relay::Relay};
+use crate::{
+    limiter::{Reservation, Reservations},
+    rejection::Rejection,
+};
+
+/// The future of an [`Endpoint`](crate::Endpoint)'s function, whose own type has no name.
+pub type HandlerFuture<R> = Pin<Box<dyn Future<Output = R> + Send>>;
 
 /// What a service or a handler ends with.
 pub trait InnerOutput {
@@ -71,6 +77,7 @@ pin_project! {
         Admitted { #[pin] response: F, settlement: Option<Settlement> },
         // A refusal, or an admission that has to wait.
         Boxed { response: Pin<Box<dyn Future<Output = T> + Send>> },
+        Restated { response: HandlerFuture<Response> },
     }
 }
 
@@ -89,8 +96,8 @@ impl<F: Future<Output: InnerOutput>> Future for ResponseFuture<F> {
     type Output = Output<F>;
 
     #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        match self.project().state.project() {
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        match self.as_mut().project().state.project() {
             Projected::Admitted { response, settlement: None } => {
                 response.poll(cx).map(InnerOutput::into_output)
             }
@@ -98,12 +105,15 @@ impl<F: Future<Output: InnerOutput>> Future for ResponseFuture<F> {
                 let mut output = ready!(response.poll(cx)).into_output();
                 if let (Some(settlement), Some(response)) =
                     (settlement.take(), F::Output::response(&mut output))
+                    && let Some(restated) = settlement.finish(response)
                 {
-                    settlement.finish(response);
+                    self.set(Self { state: State::Restated { response: restated } });
+                    return self.poll(cx);
                 }
                 Poll::Ready(output)
             }
             Projected::Boxed { response } => response.as_mut().poll(cx),
+            Projected::Restated { response } => response.as_mut().poll(cx).map(F::Output::answer),
         }
     }
 }
@@ -120,14 +130,16 @@ pub(super) struct Settlement {
     /// `None` once it has concluded.
     index: Option<usize>,
     writes_quota: bool,
+    relay: Option<Relay>,
 }
 
 impl Settlement {
-    pub fn new(reservations: Reservations, index: usize, writes_quota: bool) -> Self {
-        Self { reservations, index: Some(index), writes_quota }
+    pub fn new(reservations: Reservations, index: usize, writes_quota: bool, relay: Option<Relay>) -> Self {
+        Self { reservations, index: Some(index), writes_quota, relay }
     }
 
-    fn finish(mut self, response: &mut Response) {
+    /// Returns what is to take the place of a refusal by hand.
+    fn finish(mut self, response: &mut Response) -> Option<HandlerFuture<Response>> {
         let mut reservations = self.reservations.lock();
         let permits = self.index.take().map(|index| reservations[index].conclude(Some(response)));
         if self.writes_quota
@@ -137,6 +149,8 @@ impl Settlement {
             quota_headers::write(response.headers_mut(), format, policy, &quota);
         }
         hold_until_end(response.body_mut(), permits.unwrap_or_default());
+        let (relay, rejection) = (self.relay.take()?, response.extensions_mut().remove::<Rejection>()?);
+        Some(Box::pin(relay.restate(rejection, std::mem::take(response), self.reservations.clone())))
     }
 }
 

@@ -7,7 +7,7 @@ use tower_layer::Layer;
 use super::{probe::Route, service::RateLimitService};
 use crate::{
     error::BuildError,
-    limiter::{RateLimiter, Target},
+    limiter::{Holder, RateLimiter, Target},
 };
 
 /// The layer from [`RateLimiter::policy_layer`] or [`RateLimiter::exempt_layer`].
@@ -26,7 +26,7 @@ impl RateLimiter {
     /// # Errors
     /// If there is no such policy.
     pub fn policy_layer(&self, name: &str) -> Result<GroupLayer, BuildError> {
-        Ok(self.group(Some(Target::Named(self.hold_name(name)?))))
+        Ok(self.group(Some(Target::Named(self.hold_name(name, Holder::Group)?))))
     }
 
     /// Lifts the global limit and any outer group's from a group of routes. Add it with

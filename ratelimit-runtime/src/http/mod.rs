@@ -10,18 +10,24 @@ mod caching;
 mod client_ip;
 mod context;
 mod endpoint;
+mod function;
 mod future;
 mod group;
+mod grpc;
 mod layer;
+#[cfg(any(feature = "aide", feature = "utoipa"))]
+pub(crate) mod openapi;
 mod pass;
 mod probe;
 mod quota_headers;
+mod relay;
 mod response;
 mod service;
+mod stages;
 
 pub use client_ip::ClientIp;
-pub use endpoint::{Endpoint, HandlerFuture};
-pub use future::ResponseFuture;
+pub use endpoint::Endpoint;
+pub use future::{HandlerFuture, ResponseFuture};
 pub use group::GroupLayer;
 pub use layer::RateLimitLayer;
 pub use service::RateLimitService;

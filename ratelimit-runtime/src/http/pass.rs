@@ -12,9 +12,10 @@ use super::{
     context::RequestContext,
     future::{InnerOutput, ResponseFuture, Settlement},
     probe::Route,
+    relay::Relay,
     response::respond,
 };
-use crate::limiter::{Admission, Checkpoint, Claims, Stop, Subject, Surroundings, Target};
+use crate::limiter::{Admission, Checkpoint, Claims, Stage, Stop, Subject, Surroundings, Target};
 
 /// What lies behind a checkpoint.
 pub(super) trait Next<B> {
@@ -70,15 +71,22 @@ fn admit(
     head: &mut Parts,
 ) -> Result<Option<Settlement>, Box<(Admission, Stop)>> {
     let mut claims = Claims::new();
-    if let Err(stop) = checkpoint.admit(&mut Subject::Request(head), &mut claims, gave_up) {
+    if let Err(stop) = checkpoint.admit(&mut Subject::new(head, Stage::Only), &mut claims, gave_up) {
         let surroundings = surroundings(&checkpoint, route, head);
         return Err(Box::new((Admission::new(&checkpoint, claims, surroundings), stop)));
     }
     // Past a handler, only the response can need a record.
-    if route.is_none() && checkpoint.config.quota_headers.is_none() && !checkpoint.awaits_response(&claims) {
+    if route.is_none() && !checkpoint.config.keeps_records() && !checkpoint.awaits_response(&claims) {
         return Ok(None);
     }
-    Ok(RequestContext::of_mut(&mut head.extensions).record(checkpoint, claims))
+    Ok(record(checkpoint, claims, head))
+}
+
+/// Leaves what a checkpoint took in the request, and returns what is left to do on the way back.
+#[inline(always)]
+pub(super) fn record(checkpoint: Checkpoint<'_>, claims: Claims, head: &mut Parts) -> Option<Settlement> {
+    let relay = Relay::at(&checkpoint, head);
+    RequestContext::of_mut(&mut head.extensions).record(checkpoint, claims, relay)
 }
 
 #[cold]
@@ -91,11 +99,10 @@ fn go_on<B: Send + 'static, N: Next<B>>(
     let (next, (mut head, body)) = (next.detach(), request.into_parts());
     ResponseFuture::boxed(async move {
         let (mut admission, stop) = *unfinished;
-        let outcome = admission.finish(stop, &mut Subject::Request(&mut head)).await;
+        let outcome = admission.finish(stop, &mut Subject::new(&mut head, Stage::Only)).await;
         match outcome {
             Ok(claims) => {
-                let context = RequestContext::of_mut(&mut head.extensions);
-                let settlement = context.record(admission.checkpoint.detached(), claims);
+                let settlement = record(admission.checkpoint.detached(), claims, &mut head);
                 ResponseFuture::new(next(Request::from_parts(head, body)), settlement).await
             }
             Err(rejection) => <N::Future as Future>::Output::answer(respond(rejection, head).await),
@@ -104,7 +111,11 @@ fn go_on<B: Send + 'static, N: Next<B>>(
 }
 
 #[cold]
-fn surroundings(checkpoint: &Checkpoint<'_>, route: Option<&Route>, head: &mut Parts) -> Surroundings {
+pub(super) fn surroundings(
+    checkpoint: &Checkpoint<'_>,
+    route: Option<&Route>,
+    head: &mut Parts,
+) -> Surroundings {
     let context = head.extensions.get_mut::<RequestContext>();
     let (behind, innermost) =
         context.map(|context| (context.share().clone(), context.config.clone())).unzip();

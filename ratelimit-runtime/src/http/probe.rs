@@ -19,6 +19,7 @@ use axum::{
 use crate::{
     client::Address,
     limiter::{Checkpoint, Declaration, RateLimiter, Snapshot, Target},
+    policy::standard_method,
 };
 
 /// The config and the client that a request is checked with.
@@ -138,11 +139,7 @@ impl Route {
 
 /// A shadow limit is counted apart for each declaration and method, so that no route drains another's.
 fn salt(nearer: Nearest, method: &Method, extensions: &Extensions) -> [u64; 2] {
-    use Method as M;
-    static METHODS: [Method; 9] =
-        [M::GET, M::HEAD, M::POST, M::PUT, M::PATCH, M::DELETE, M::OPTIONS, M::TRACE, M::CONNECT];
-    // A client can invent methods without end, so those share one.
-    let method = METHODS.iter().take_while(|known| *known != method).count() as u64;
+    let method = standard_method(method).map_or(0, |place| place as u64 + 1);
     [nearer.id, method << 1 | u64::from(is_routed(extensions))]
 }
 

@@ -10,7 +10,10 @@ use axum::{
     response::{IntoResponse, Response},
 };
 
-use super::quota_headers::{self, whole_seconds};
+use super::{
+    grpc,
+    quota_headers::{self, whole_seconds},
+};
 use crate::{
     rejection::{Announcement, Rejection},
     store::Reason,
@@ -26,13 +29,13 @@ impl IntoResponse for Rejection {
         response
             .headers_mut()
             .insert(CONTENT_TYPE, const { HeaderValue::from_static("application/problem+json") });
-        complete(response, &self)
+        response = complete(response, &self);
+        if self.by_hand.is_some() {
+            // For the layer's relay.
+            response.extensions_mut().insert(self);
+        }
+        response
     }
-}
-
-#[cfg(feature = "aide")]
-impl aide::OperationOutput for Rejection {
-    type Inner = Self;
 }
 
 /// An RFC 9457 problem document. Nothing in it comes from the request, or needs escaping.
@@ -46,15 +49,21 @@ fn document(status: StatusCode, reason: Reason) -> Body {
 
 /// The application's own response, if it writes one.
 pub(super) async fn respond(mut rejection: Rejection, request: Parts) -> Response {
-    match rejection.responder.take() {
-        Some(responder) => complete(responder(rejection.clone(), request).await, &rejection),
-        None => rejection.into_response(),
+    let grpc = grpc::Call::of(&request);
+    let own = match rejection.responder.take() {
+        Some(responder) => Some(responder(rejection.clone(), request).await),
+        None => None,
+    };
+    match (grpc, own) {
+        (Some(call), own) => complete(call.refusal(own, &rejection), &rejection),
+        (None, Some(own)) => complete(own, &rejection),
+        (None, None) => rejection.into_response(),
     }
 }
 
 /// Adds what every refusal needs, whoever wrote the response.
-fn complete(mut response: Response, rejection: &Rejection) -> Response {
-    if response.status() == StatusCode::OK {
+pub(super) fn complete(mut response: Response, rejection: &Rejection) -> Response {
+    if response.status() == StatusCode::OK && !grpc::is_answer(&response) {
         *response.status_mut() = rejection.status;
     }
     let headers = response.headers_mut();

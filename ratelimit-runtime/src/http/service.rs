@@ -73,12 +73,12 @@ where
 /// `None` if there is nothing more to do than bring the limiter to the handlers.
 #[inline]
 fn enter_layer<B>(config: Snapshot, is_repeat: bool, request: &mut Request<B>) -> Option<Arrival> {
-    if is_repeat || !config.has_global() && config.quota_headers.is_none() {
+    if is_repeat || !config.checks_at_layer() {
         RequestContext::of_mut(request.extensions_mut()).enter(config, None);
         return None;
     }
-    let client = config.has_global().then(|| config.resolver.client(request.headers(), request.extensions()));
-    Some((config, client.flatten()))
+    let client = config.resolver.client(request.headers(), request.extensions());
+    Some((config, client))
 }
 
 fn enter_group<B>(route: &Route, request: &Request<B>) -> Arrival {

@@ -9,10 +9,10 @@ use super::{
     claim::{Claim, Claims, Origin},
     compiled::Compiled,
     draw::Draft,
-    partition::Subject,
     refuse::Surroundings,
     report::{report, watch_leases},
     reservation::Reservation,
+    subject::Subject,
     waiting::wait,
 };
 use crate::{
@@ -26,28 +26,36 @@ impl Checkpoint<'_> {
     /// [`Admission`] to go on with. So they are if an earlier try `gave_up` permits further out.
     #[inline(always)]
     pub fn admit(&self, subject: &mut Subject<'_>, claims: &mut Claims, gave_up: bool) -> Result<(), Stop> {
-        if !self.exempts_client() {
-            Draft { at: self, subject, claims }.draw()?;
-            if claims.len() > 1 && !self.is_in_order(claims) {
-                self.put_in_order(claims)?;
-            }
-            take(&self.config, claims)?;
-            if gave_up {
-                return Err(Stop::Wait);
-            }
-            if self.config.setup.watch.observer.is_some() {
-                self.tell_admitted(claims, &[]);
-            }
+        self.try_to_take(subject, claims, gave_up)?;
+        if self.config.setup.watch.observer.is_some() {
+            self.tell_admitted(claims, &[]);
         }
         Ok(())
     }
 
+    #[inline(always)]
+    fn try_to_take(&self, subject: &mut Subject<'_>, claims: &mut Claims, gave_up: bool) -> Result<(), Stop> {
+        if self.exempts_client() {
+            return Ok(());
+        }
+        if !self.config.deny.is_empty() {
+            self.screen(subject)?;
+        }
+        Draft { at: self, subject, claims }.draw()?;
+        if claims.len() > 1 && !self.is_in_order(claims) {
+            self.put_in_order(claims)?;
+        }
+        take(&self.config, claims)?;
+        if gave_up { Err(Stop::Wait) } else { Ok(()) }
+    }
+
     /// `build` has put one policy's own limits in order.
     fn is_in_order(&self, claims: &[Claim]) -> bool {
-        let policy = |claim: &Claim| {
-            matches!(claim.origin, Origin::Declared(_)).then(|| claim.limit(&self.config).policy)
-        };
-        claims.is_sorted_by(|one, next| policy(one).is_some() && policy(one) == policy(next))
+        let policy = |index: usize| self.config.limits[index].policy;
+        claims.is_sorted_by(|one, next| match (&one.origin, &next.origin) {
+            (&Origin::Declared(one), &Origin::Declared(next)) => one < next && policy(one) == policy(next),
+            _ => false,
+        })
     }
 
     fn put_in_order(&self, claims: &mut [Claim]) -> Result<(), Stop> {
@@ -59,7 +67,9 @@ impl Checkpoint<'_> {
     }
 
     fn tell_admitted(&self, claims: &mut [Claim], over_limit: &[(Claim, Refusal)]) {
-        for (policy, _) in self.policies().flatten().filter(|_| self.lifted.is_none()) {
+        for (policy, _) in
+            self.policies().flatten().filter(|_| self.lifted.is_none() && !self.exempts_client())
+        {
             if !over_limit.iter().any(|(claim, _)| claim.policy(&self.config).name == policy.name) {
                 self.config.tell(Event::Request { policy: &policy.name, outcome: Outcome::Admitted });
             }
@@ -110,17 +120,56 @@ pub(crate) struct Admission {
     /// The checkpoint's own, and then any from behind that gave something up for a wait and must
     /// take it again, nearest first. Those come with their index behind.
     stages: SmallVec<[(Reservation, usize); 1]>,
+    /// Report-only limits that would have refused.
+    over_limit: Vec<(Claim, Refusal)>,
 }
 
 impl Admission {
     pub fn new(checkpoint: &Checkpoint<'_>, claims: Claims, surroundings: Surroundings) -> Self {
         let stages = smallvec![(Reservation::new(checkpoint.config.clone(), claims), 0)];
-        Self { checkpoint: checkpoint.detached(), surroundings, stages }
+        Self { checkpoint: checkpoint.detached(), surroundings, stages, over_limit: Vec::new() }
     }
 
     /// Deals with what stopped the loop, and goes on with it.
     pub async fn finish(&mut self, stop: Stop, subject: &mut Subject<'_>) -> Result<Claims, Rejection> {
-        let (mut stage, mut outcome, mut over_limit) = (0, Err(stop), Vec::new());
+        self.run(Err(stop), subject).await?;
+        Ok(self.conclude(subject))
+    }
+
+    /// Takes the claims of the subject's stage too. A refusal gives back the `earlier` ones.
+    pub async fn advance(
+        &mut self,
+        earlier: Claims,
+        gave_up: bool,
+        subject: &mut Subject<'_>,
+    ) -> Result<(), Rejection> {
+        let claims = &mut self.stages[0].0.claims;
+        *claims = earlier;
+        let outcome = self.checkpoint.try_to_take(subject, claims, gave_up);
+        self.run(outcome, subject).await
+    }
+
+    /// Hands out what was taken so far, which stays spent if the request is dropped.
+    pub fn suspend(&mut self) -> Claims {
+        mem::take(&mut self.stages[0].0.claims)
+    }
+
+    /// Tells of the admission, and hands out what was taken.
+    pub fn conclude(&mut self, subject: &Subject<'_>) -> Claims {
+        for (claim, refusal) in &self.over_limit {
+            report(&self.checkpoint.config, claim, refusal, self.checkpoint.client, subject);
+        }
+        let mut claims = self.suspend();
+        self.checkpoint.tell_admitted(&mut claims, &self.over_limit);
+        claims
+    }
+
+    async fn run(
+        &mut self,
+        mut outcome: Result<(), Stop>,
+        subject: &mut Subject<'_>,
+    ) -> Result<(), Rejection> {
+        let mut stage = 0;
         while let Some((Reservation { config, claims, .. }, _)) = self.stages.get_mut(stage) {
             outcome = match outcome {
                 Ok(()) => take(config, claims).map(|()| stage += 1),
@@ -140,7 +189,7 @@ impl Admission {
                 }
                 Err(Stop::Refused(index, refusal)) if claims[index].limit(config).options.report_only => {
                     let claim = set_aside(config, claims, index);
-                    over_limit.extend((stage == 0).then_some((claim, refusal)));
+                    self.over_limit.extend((stage == 0).then_some((claim, refusal)));
                     Ok(())
                 }
                 Err(Stop::Refused(index, refusal)) => {
@@ -150,16 +199,14 @@ impl Admission {
                     let client = self.checkpoint.client;
                     return Err(self.surroundings.refuse(&refused, (index, refusal), client, subject).await);
                 }
-                Err(Stop::Misconfigured(rejection)) => return Err(*rejection),
+                Err(Stop::Rejected(rejection)) => {
+                    self.stages[0].0.give_back();
+                    return Err(*rejection);
+                }
             };
         }
         self.put_back();
-        for (claim, refusal) in &over_limit {
-            report(&self.checkpoint.config, claim, refusal, self.checkpoint.client, subject);
-        }
-        let mut claims = mem::take(&mut self.stages[0].0.claims);
-        self.checkpoint.tell_admitted(&mut claims, &over_limit);
-        Ok(claims)
+        Ok(())
     }
 
     fn put_back(&mut self) {

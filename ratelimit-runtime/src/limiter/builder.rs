@@ -1,7 +1,7 @@
-use std::fmt;
+use std::{fmt, net::IpAddr, sync::Arc};
 
 use axum::{
-    http::{StatusCode, request::Parts},
+    http::{Extensions, StatusCode, request::Parts},
     response::IntoResponse,
 };
 
@@ -20,7 +20,7 @@ use crate::{
 pub struct Builder {
     spec: Spec,
     setup: Setup,
-    configs: Vec<Config>,
+    config: Config,
     problems: Vec<Problem>,
     #[cfg(feature = "redis")]
     redis: Option<crate::RedisStore>,
@@ -32,7 +32,7 @@ impl RateLimiter {
         Builder {
             spec: Spec::default(),
             setup: Setup::default(),
-            configs: Vec::new(),
+            config: Config::default(),
             problems: Vec::new(),
             #[cfg(feature = "redis")]
             redis: None,
@@ -61,7 +61,7 @@ impl Builder {
 
     /// Lays a config over what is declared in code, and over any earlier config.
     pub fn config(mut self, config: Config) -> Self {
-        self.configs.push(config);
+        self.config = self.config.merge(config);
         self
     }
 
@@ -79,10 +79,24 @@ impl Builder {
 
     /// Adds addresses and CIDR ranges whose requests are never limited.
     pub fn allow(mut self, clients: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        let mut note = |error: BadCidr| self.problems.push(Problem::setting("allow", error.to_string()));
-        let ranges =
-            clients.into_iter().filter_map(|client| client.as_ref().parse::<Cidr>().map_err(&mut note).ok());
-        self.spec.allow.extend(ranges);
+        self.spec.allow.extend(ranges("allow", clients, &mut self.problems));
+        self
+    }
+
+    /// Adds addresses and CIDR ranges whose requests get a 403, on exempt routes too, unless they are [allowed](Self::allow).
+    pub fn deny(mut self, clients: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        self.spec.deny.extend(ranges("deny", clients, &mut self.problems));
+        self
+    }
+
+    /// Says where the peer's address is, on a server that inserts no `ConnectInfo<SocketAddr>`.
+    ///
+    /// For tonic's that is `|extensions| Some(extensions.get::<TcpConnectInfo>()?.remote_addr()?.ip())`.
+    pub fn peer_address(
+        mut self,
+        find: impl Fn(&Extensions) -> Option<IpAddr> + Send + Sync + 'static,
+    ) -> Self {
+        self.spec.peer = Some(Arc::new(find));
         self
     }
 
@@ -168,8 +182,17 @@ impl Builder {
                 }
             }
         }
-        RateLimiter::new(self.spec, self.setup, self.configs, self.problems)
+        RateLimiter::new(self.spec, self.setup, self.config, self.problems)
     }
+}
+
+fn ranges(
+    setting: &'static str,
+    clients: impl IntoIterator<Item: AsRef<str>>,
+    problems: &mut Vec<Problem>,
+) -> Vec<Cidr> {
+    let mut note = |error: BadCidr| problems.push(Problem::setting(setting, error.to_string()));
+    clients.into_iter().filter_map(|client| client.as_ref().parse().map_err(&mut note).ok()).collect()
 }
 
 impl fmt::Debug for Builder {

@@ -2,8 +2,20 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use super::{claim::Claim, compiled::CompiledPolicy, registry::Declaration, snapshot::Snapshot};
-use crate::{client::Address, policy::GLOBAL, rejection::Rejection, store::Refusal};
+use axum::http::Extensions;
+
+use super::{
+    claim::Claim,
+    compiled::CompiledPolicy,
+    registry::{Declaration, Use},
+    snapshot::Snapshot,
+};
+use crate::{
+    client::Address,
+    policy::{GLOBAL, Takes},
+    rejection::Rejection,
+    store::Refusal,
+};
 
 /// The layer, a group, a handler or a handle, as one request meets it.
 pub(crate) struct Checkpoint<'a> {
@@ -30,7 +42,8 @@ pub(crate) enum Stop {
     Wait,
     /// By the claim with this index.
     Refused(usize, Refusal),
-    Misconfigured(Box<Rejection>),
+    /// By no limit: the client is denied, or the set-up is wrong.
+    Rejected(Box<Rejection>),
 }
 
 impl Checkpoint<'_> {
@@ -44,14 +57,24 @@ impl Checkpoint<'_> {
         claims.iter().any(|claim| claim.is_leased() || claim.limit(&self.config).options.count_if.is_some())
     }
 
+    /// Whether some limit may have to wait for one of the arguments that a handler `takes`.
+    #[inline]
+    pub fn may_read_arguments(&self, takes: Takes, inserted: &Extensions) -> bool {
+        let reads = |(policy, _): (&CompiledPolicy, _)| {
+            let limits = &self.config.limits[policy.limits.clone()];
+            !policy.plans.is_empty() || limits.iter().any(|limit| limit.key.reads_argument(takes, inserted))
+        };
+        self.config.has_closures && self.policies().flatten().any(reads)
+    }
+
     #[inline]
     pub(super) fn exempts_client(&self) -> bool {
         !self.config.enabled || self.client.is_some_and(|client| self.config.allow.contains(client))
     }
 
-    /// Each policy with the request's cost to it, or the name that this config lacks.
+    /// Each policy with how it is used, or the name that this config lacks.
     #[inline]
-    pub(super) fn policies(&self) -> impl Iterator<Item = Result<(&CompiledPolicy, u64), &str>> {
+    pub(super) fn policies(&self) -> impl Iterator<Item = Result<(&CompiledPolicy, &'static Use), &str>> {
         let count = match &*self.target {
             Target::Global => usize::from(self.config.has_global()),
             Target::Named(_) => 1,
@@ -61,12 +84,14 @@ impl Checkpoint<'_> {
     }
 
     #[inline(always)]
-    fn policy(&self, index: usize) -> Result<(&CompiledPolicy, u64), &str> {
-        let (name, cost) = match &*self.target {
-            Target::Global => return Ok((&self.config.policies[self.config.global.ok_or(GLOBAL)?], 1)),
-            Target::Named(name) => (&**name, 1),
-            Target::Handler(declaration) => (declaration.uses[index].policy, declaration.uses[index].cost),
+    fn policy(&self, index: usize) -> Result<(&CompiledPolicy, &'static Use), &str> {
+        let (name, named) = match &*self.target {
+            Target::Global => {
+                return Ok((&self.config.policies[self.config.global.ok_or(GLOBAL)?], Use::PLAIN));
+            }
+            Target::Named(name) => (&**name, Use::PLAIN),
+            Target::Handler(declaration) => (declaration.uses[index].policy, &declaration.uses[index]),
         };
-        Ok((self.config.policy(name).ok_or(name)?, cost))
+        Ok((self.config.policy(name).ok_or(name)?, named))
     }
 }

@@ -74,3 +74,9 @@ impl Claim {
         self.grant.as_ref().is_some_and(|grant| grant.lease.is_some())
     }
 }
+
+/// Gives back what is held of limits that all clients share.
+pub(super) fn give_up_common(config: &Compiled, claims: &mut [Claim]) {
+    let held = claims.iter_mut().filter(|claim| claim.is_leased() && claim.limit(config).is_common);
+    held.for_each(|claim| claim.give_back(config));
+}

@@ -13,7 +13,7 @@ use crate::{
     client::{Networks, Resolver},
     error::Problem,
     observe::{Event, Throttle, Watch},
-    policy::{GLOBAL, Key, Limit, Options, Part, PartKind, Policy, Spec, is_fit_name},
+    policy::{GLOBAL, Key, Limit, Methods, Options, Part, PartKind, Policy, Spec, is_fit_name},
     store::{Census, CensusReport, Counter, QueueOrder, QueueRule, TableSettings, Terms},
     warning::FirstTime,
 };
@@ -34,11 +34,19 @@ pub(super) fn compile(
     problems: &mut Vec<Problem>,
 ) -> Compiled {
     problems.extend(general_problems(&spec));
+    let parts = || spec.global.iter().chain(spec.policies.values()).flat_map(|policy| &policy.parts);
+    let has_closures =
+        parts().any(|part| !matches!(&part.kind, PartKind::Limit(_, key) if !key.may_come_later()));
+    let has_responders = setup.on_rejected.is_some()
+        || parts().any(|part| part.options.on_rejected.is_some() || matches!(part.kind, PartKind::Plan(_)));
     let config = Compiled {
         setup,
+        has_closures,
+        has_responders,
         enabled: spec.enabled,
-        resolver: Resolver::new(spec.forwarding),
+        resolver: Resolver::new(spec.forwarding, spec.peer),
         allow: Networks::new(&spec.allow),
+        deny: Networks::new(&spec.deny),
         status: spec.status,
         quota_headers: spec.quota_headers,
         ipv6_prefix: spec.ipv6_prefix,
@@ -88,10 +96,7 @@ struct Compiler<'a> {
 impl Compiler<'_> {
     /// Adds a policy, and returns its index.
     fn policy(&mut self, name: &Arc<str>, policy: Policy) -> usize {
-        if policy.parts.len() > MAX_LIMITS {
-            let fault = format!("it has {} limits, and the most is {MAX_LIMITS}", policy.parts.len());
-            self.problems.push(Problem::policy(name, fault));
-        }
+        self.check_options(name, &policy);
         let index = self.config.policies.len();
         let described = policy.parts.iter().map(Part::to_string).collect();
         let enforced =
@@ -99,10 +104,18 @@ impl Compiler<'_> {
         let (mut limits, mut plans, mut shadows) = (Vec::new(), Vec::new(), Vec::new());
         for Part { kind, options } in policy.parts.into_iter().take(MAX_LIMITS) {
             match kind {
-                PartKind::Plan(planner) => {
-                    let owner = format!("{name}:p{}", plans.len());
+                PartKind::Plan(plan) => {
+                    let (place, owner) = (plans.len(), format!("{name}:p{}", plans.len()));
                     let (first_counter, keys) = (self.plan_counters(name, &owner), KnownKeys::default());
-                    plans.push(CompiledPlan { policy: index, planner, options, owner, first_counter, keys });
+                    plans.push(CompiledPlan {
+                        policy: index,
+                        place,
+                        plan,
+                        options,
+                        owner,
+                        first_counter,
+                        keys,
+                    });
                 }
                 PartKind::Limit(limit, key) => {
                     self.problems.extend(key.fault().map(|fault| Problem::policy(name, fault)));
@@ -138,6 +151,24 @@ impl Compiler<'_> {
         };
         self.config.policies.push(policy);
         index
+    }
+
+    fn check_options(&mut self, name: &str, Policy { parts }: &Policy) {
+        if parts.len() > MAX_LIMITS {
+            let fault = format!("it has {} limits, and the most is {MAX_LIMITS}", parts.len());
+            self.problems.push(Problem::policy(name, fault));
+        }
+        if parts.iter().any(|part| part.options.anonymous.is_some() && !part.is_plan_for()) {
+            self.problems.push(Problem::policy(name, "`anonymous` must follow a `plan_for`"));
+        }
+        if parts.iter().any(|part| part.options.methods.as_ref().is_some_and(Methods::is_empty)) {
+            self.problems.push(Problem::policy(name, "`methods` is empty, so nothing would be limited"));
+        }
+        for (limit, _) in
+            parts.iter().filter_map(|part| part.options.anonymous.as_deref()).flat_map(Policy::limits)
+        {
+            self.terms(name, limit);
+        }
     }
 
     fn terms(&mut self, policy: &str, limit: &Limit) -> Option<Terms> {

@@ -1,6 +1,12 @@
 //! A limiter's policies as requests use them. `reload` replaces the whole of it at once.
 
-use std::{ops::Range, sync::Arc};
+use std::{
+    ops::Range,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 use ahash::{HashMap, RandomState};
 use axum::{http::StatusCode, response::Response};
@@ -11,7 +17,7 @@ use super::{
 use crate::{
     client::{Networks, Resolver},
     observe::{Event, Throttle, Watch},
-    policy::{Key, Options, Planner},
+    policy::{Key, Options, Plan},
     rejection::{QuotaHeaders, Responder},
     store::{Counter, Remote, Shared, Terms},
     warning::FirstTime,
@@ -30,7 +36,10 @@ pub(super) struct Setup {
     /// Secret, so that no client can make one salted partition meet another.
     pub salter: RandomState,
     pub watch: Watch,
+    pub complaints: Throttle,
     pub waiting_room: WaitingRoom,
+    /// From then on, a handler may return a refusal.
+    pub has_handles: AtomicBool,
     /// By client, of the times that a refusal asked the remote store about another limit.
     pub lookups: [Throttle; 32],
 }
@@ -40,7 +49,8 @@ pub(crate) struct Compiled {
     pub(super) enabled: bool,
     pub resolver: Resolver,
     pub(super) allow: Networks,
-    pub(super) status: StatusCode,
+    pub(super) deny: Networks,
+    pub status: StatusCode,
     pub quota_headers: Option<QuotaHeaders>,
     pub(super) ipv6_prefix: u8,
     /// These two hold indices into the lists below.
@@ -50,6 +60,10 @@ pub(crate) struct Compiled {
     pub(super) limits: Vec<CompiledLimit>,
     pub(super) counters: Vec<Arc<Counter>>,
     pub(super) families: Families,
+    /// Whether any policy has a plan, or a key with a closure.
+    pub(super) has_closures: bool,
+    /// Whether any refusal may go through `on_rejected`. A plan's choice may have its own.
+    pub has_responders: bool,
     pub layer_warning: FirstTime,
 }
 
@@ -75,7 +89,9 @@ impl CompiledPolicy {
 
 pub(super) struct CompiledPlan {
     pub policy: usize,
-    pub planner: Planner,
+    /// Among the plans of its policy.
+    pub place: usize,
+    pub plan: Plan,
     pub options: Options,
     /// What the names of its limits start with, in the remote store.
     pub owner: String,
@@ -148,6 +164,23 @@ impl Compiled {
     #[inline]
     pub fn has_global(&self) -> bool {
         self.global.is_some()
+    }
+
+    /// Whether the layer has more to do than bring the limiter to the handlers.
+    #[inline]
+    pub fn checks_at_layer(&self) -> bool {
+        self.has_global() || !self.deny.is_empty() || self.keeps_records()
+    }
+
+    /// Whether a response may need to know what its request took.
+    #[inline]
+    pub fn keeps_records(&self) -> bool {
+        self.quota_headers.is_some() || self.has_handles()
+    }
+
+    #[inline]
+    pub fn has_handles(&self) -> bool {
+        self.setup.has_handles.load(Relaxed)
     }
 
     pub(super) fn tell(&self, event: Event<'_>) {

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::compiled::{CompiledLimit, MAX_LIMITS};
 use crate::{
-    algorithm::{Variant, successions},
+    algorithm::{Rule, Variant, successions},
     policy::{Options, is_fit_name},
     store::{Counter, Lineup, Partition, Shared, Terms},
 };
@@ -48,8 +48,14 @@ pub(super) fn for_each_family(
     mut visit: impl FnMut(&mut [CompiledLimit], &[usize]),
 ) {
     for CompiledLimit { terms, options, .. } in limits.iter_mut() {
-        let Options { name, cost, count_if, report_only, .. } = options;
-        terms.rule.variant = Variant::new(name.as_deref(), cost.is_some(), count_if.is_some(), *report_only);
+        let Options { name, cost, count_if, report_only, methods, .. } = options;
+        let methods = methods.as_ref().filter(|_| name.is_none()).map(ToString::to_string);
+        terms.rule.variant = Variant::new(
+            name.as_deref().or(methods.as_deref()),
+            cost.is_some(),
+            count_if.is_some(),
+            *report_only,
+        );
     }
     for first in 0..limits.len() {
         let family_of = |index: usize| (limits[index].terms.rule.is_timed(), &limits[index].key.kind);
@@ -160,13 +166,13 @@ impl Families {
         }
     }
 
-    /// Forgets what a key used of limits that are gone, or it would come back with them.
-    pub fn reset_retired(&self, family: &str, key: Partition) {
-        for Member { terms, counter, .. } in
-            self.members.get(family).into_iter().flatten().filter(|it| it.is_retired)
-        {
-            counter.reset(key, &terms.rule);
-        }
+    /// Forgets what a key used of the limits that a reload or a plan had before `counter`'s, or it
+    /// would come back with them.
+    pub fn reset_others(&self, counter: &Counter, key: Partition, rule: &Rule) {
+        let retired = self.members.get(&counter.family).into_iter().flatten().filter(|it| it.is_retired);
+        retired.for_each(|it| it.counter.reset(key, &it.terms.rule));
+        let slots = self.slots.get(&counter.family).filter(|_| rule.is_timed());
+        slots.into_iter().flatten().skip(MAX_LIMITS).for_each(|slot| slot.reset(key, rule));
     }
 
     /// Has each counter that goes on under another window leave a copy behind.

@@ -1,22 +1,29 @@
 //! A named policy used by hand, with a key that only the handler knows.
 
-use std::{borrow::Cow, fmt, net::IpAddr, sync::Arc};
+use std::{
+    borrow::Cow,
+    fmt,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use super::{
     admit::Admission,
+    audit::Holder,
     checkpoint::{Checkpoint, Stop, Target},
-    claim::Claims,
+    claim::{Claim, Claims},
+    compiled::Compiled,
     draw::Draft,
-    partition::Subject,
+    manual_key::ManualKey,
+    mistakes::rejection_for,
     rate_limiter::RateLimiter,
     refuse::Surroundings,
     reservation::Reservation,
+    subject::{Stage, Subject},
 };
 use crate::{
     algorithm::Quota,
-    client::Address,
-    error::{BuildError, Problem},
-    policy::Source,
+    error::BuildError,
+    policy::{GLOBAL, Source},
     rejection::Rejection,
     store::{Freshness, Refusal},
 };
@@ -33,26 +40,18 @@ pub struct PolicyHandle {
     target: Target,
 }
 
-/// A key for a [`PolicyHandle`]: text, an address, or both as `(&str, IpAddr)`.
-///
-/// Both are for a key such as `Key::manual().and(Key::ip())`. Text and addresses never share a counter.
-#[derive(Clone, Copy)]
-pub struct ManualKey<'a> {
-    text: Option<&'a str>,
-    client: Option<Address>,
-}
-
 impl RateLimiter {
-    /// A handle on the policy `name`. Get it at startup, where a wrong name stops the program.
+    /// A handle on the policy `name`, or on the global limit as `"global"`. Get it at startup, where
+    /// a wrong name stops the program.
     ///
     /// # Errors
-    /// If there is no such policy, or it is a plan, which needs a request to choose from.
+    /// If there is no such policy, or it has a plan that reads the request. One from
+    /// [`plan_for`](crate::Policy::plan_for) can be used by hand.
     pub fn handle(&self, name: &str) -> Result<PolicyHandle, BuildError> {
-        if self.config().policy(name).is_some_and(|policy| !policy.plans.is_empty()) {
-            return Err(BuildError::new([Problem::policy(name, "a plan cannot be used by hand")]));
-        }
-        let name = self.hold_name(name)?;
-        Ok(PolicyHandle { limiter: self.clone(), target: Target::Named(name.clone()), name })
+        let name = self.hold_name(name, Holder::Handle)?;
+        self.config().setup.has_handles.store(true, Relaxed);
+        let target = if *name == *GLOBAL { Target::Global } else { Target::Named(name.clone()) };
+        Ok(PolicyHandle { limiter: self.clone(), target, name })
     }
 }
 
@@ -88,13 +87,11 @@ impl PolicyHandle {
     /// Where a key stands with the tightest limit, if there is any. Nothing is spent.
     ///
     /// # Errors
-    /// If Redis is out of reach and the store is set to refuse meanwhile.
+    /// If Redis is out of reach and the store is set to refuse meanwhile, or the key cannot be a request's.
     pub async fn peek(&self, key: impl Into<ManualKey<'_>>) -> Result<Option<Quota>, Rejection> {
-        let mut quotas = Vec::new();
-        let Reservation { config, claims, .. } = self.claims(key.into())?;
+        let (Reservation { config, claims, .. }, mut quotas) = (self.claims(key.into()).await?, Vec::new());
         for claim in claims.iter().filter(|claim| !claim.limit(&config).options.report_only) {
-            let outlook = claim.demand(&config).outlook(false, Freshness::Current).await;
-            quotas.push(outlook.map_err(|refusal| self.unavailable(refusal))?.quota);
+            quotas.push(self.quota(&config, claim).await?);
         }
         Ok(quotas.into_iter().min_by_key(Quota::slack))
     }
@@ -102,14 +99,15 @@ impl PolicyHandle {
     /// Gives a key its full allowance back. Limits for everyone, and concurrency permits, stay.
     ///
     /// # Errors
-    /// If Redis is out of reach.
+    /// If Redis is out of reach, or the key cannot be a request's: text for a limit by address,
+    /// say, or for a key of two texts.
     pub async fn reset(&self, key: impl Into<ManualKey<'_>>) -> Result<(), Rejection> {
-        let (Reservation { config, claims, .. }, mut result) = (self.claims(key.into())?, Ok(()));
+        let (Reservation { config, claims, .. }, mut result) = (self.claims(key.into()).await?, Ok(()));
         for claim in
             claims.iter().filter(|claim| !matches!(claim.limit(&config).key.source, Source::Everyone))
         {
             let demand = claim.demand(&config);
-            config.families.reset_retired(&demand.counter.family, claim.key);
+            config.families.reset_others(demand.counter, claim.key, &demand.terms.rule);
             result = result.and(demand.reset().await);
         }
         result.map_err(|refusal| self.unavailable(refusal))
@@ -117,19 +115,43 @@ impl PolicyHandle {
 
     fn meet<'k>(
         &self,
-        ManualKey { text, client }: ManualKey<'k>,
-        cost: u64,
+        ManualKey { text, value, client }: ManualKey<'k>,
+        weight: u64,
     ) -> (Checkpoint<'_>, Subject<'k>) {
         let (config, target) = (self.limiter.config(), Cow::Borrowed(&self.target));
-        (Checkpoint { config, client, target, lifted: None }, Subject::ByHand { text, cost })
+        let subject = Subject { request: None, text, weight, stage: Stage::ByHand(value) };
+        (Checkpoint { config, client, target, lifted: None }, subject)
     }
 
-    fn claims(&self, key: ManualKey<'_>) -> Result<Reservation, Rejection> {
+    /// For looking at a key's counters, or changing them.
+    async fn claims(&self, key: ManualKey<'_>) -> Result<Reservation, Rejection> {
         let ((checkpoint, ref mut subject), mut claims) = (self.meet(key, 1), Claims::new());
-        match (Draft { at: &checkpoint, subject, claims: &mut claims }).draw() {
-            Err(Stop::Misconfigured(rejection)) => Err(*rejection),
-            _ => Ok(Reservation::new(checkpoint.config, claims)),
+        let mut draft = Draft { at: &checkpoint, subject, claims: &mut claims };
+        let mut outcome = draft.draw();
+        if let Err(Stop::Plans) = outcome {
+            outcome = draft.await_plans().await;
         }
+        if let Err(Stop::Rejected(rejection)) = outcome {
+            return Err(*rejection);
+        }
+        // Such counters are only ever used by hand. If they are unused, a request's were meant.
+        let (config, mut is_used) = (&*checkpoint.config, false);
+        let stand_ins = stand_ins(config, &claims, key);
+        for claim in &stand_ins {
+            is_used |= self.quota(config, claim).await.map(|quota| quota.remaining < quota.limit)?;
+        }
+        if let Some(claim) = stand_ins.first().filter(|_| !is_used) {
+            let key = &claim.limit(config).key;
+            let fault =
+                format!("one text cannot name a request's key `{key}`. Give an address as an `IpAddr`");
+            return Err(rejection_for(claim.policy(config), &fault));
+        }
+        Ok(Reservation::new(checkpoint.config, claims))
+    }
+
+    async fn quota(&self, config: &Compiled, claim: &Claim) -> Result<Quota, Rejection> {
+        let outlook = claim.demand(config).outlook(false, Freshness::Current).await;
+        outlook.map(|outlook| outlook.quota).map_err(|refusal| self.unavailable(refusal))
     }
 
     fn unavailable(&self, refusal: Refusal) -> Rejection {
@@ -137,35 +159,14 @@ impl PolicyHandle {
     }
 }
 
-impl<'a> From<&'a str> for ManualKey<'a> {
-    fn from(text: &'a str) -> Self {
-        Self { text: Some(text), client: None }
-    }
-}
-
-impl<'a> From<&'a String> for ManualKey<'a> {
-    fn from(text: &'a String) -> Self {
-        text.as_str().into()
-    }
-}
-
-impl From<IpAddr> for ManualKey<'_> {
-    fn from(address: IpAddr) -> Self {
-        Self { text: None, client: Some(address.into()) }
-    }
-}
-
-impl<'a> From<(&'a str, IpAddr)> for ManualKey<'a> {
-    fn from((text, address): (&'a str, IpAddr)) -> Self {
-        Self { text: Some(text), client: Some(address.into()) }
-    }
-}
-
-impl fmt::Debug for ManualKey<'_> {
-    /// The text may be a secret.
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ManualKey").finish_non_exhaustive()
-    }
+/// The claims in which text stands in for two texts, or for the address if no limit takes text.
+fn stand_ins<'a>(config: &Compiled, claims: &'a [Claim], key: ManualKey<'_>) -> Vec<&'a Claim> {
+    let takes_text = claims.iter().any(|claim| claim.limit(config).key.texts() > 0);
+    let stands_in = |claim: &&Claim| {
+        let its = &claim.limit(config).key;
+        its.texts() > 1 || !takes_text && key.client.is_none() && matches!(its.source, Source::Ip)
+    };
+    claims.iter().filter(|_| key.text.is_some()).filter(stands_in).collect()
 }
 
 impl fmt::Debug for PolicyHandle {

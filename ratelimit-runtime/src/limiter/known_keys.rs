@@ -5,23 +5,24 @@
 use std::sync::OnceLock;
 
 use ahash::RandomState;
-use axum::http::request::Parts;
 
 use crate::{
     lock::Lock,
-    policy::{Computed, Key},
+    policy::{Computed, Inputs, Key},
 };
 
 /// Bounds the list, for a plan that makes up kinds of key as it goes.
 const MOST_KNOWN: usize = 64;
 const RECENT_VALUES: usize = 4096;
 
+type Slot = Lock<Option<(u64, Computed)>>;
+
 #[derive(Default)]
 pub(super) struct KnownKeys {
     /// For each kind of key with a closure in it, those that the plan chose when it first chose that kind.
     first: Lock<Vec<Key>>,
     /// By the hash of a value, the closure with captures that gave it.
-    recent: OnceLock<Box<[Lock<Option<(u64, Computed)>>]>>,
+    recent: OnceLock<Box<[Slot]>>,
     hasher: RandomState,
 }
 
@@ -30,11 +31,11 @@ impl KnownKeys {
     pub fn mix_up<'a>(
         &self,
         chose: &(impl Iterator<Item = &'a Key> + Clone),
-        request: &Parts,
+        inputs: Inputs<'_>,
     ) -> Option<String> {
         let (_, mixed_up) = chose.clone().enumerate().find(|&(place, key)| {
             key.may_come_later()
-                && (self.is_new_closure(key, chose, request) || self.has_anothers_value(key, place, request))
+                && (self.is_new_closure(key, chose, inputs) || self.has_anothers_value(key, place, inputs))
         })?;
         Some(format!(
             "its branches have different keys of the kind {:?}, which would share counters. Give each a kind of its own \
@@ -47,7 +48,7 @@ impl KnownKeys {
         &self,
         key: &Key,
         chose: &(impl Iterator<Item = &'a Key> + Clone),
-        request: &Parts,
+        inputs: Inputs<'_>,
     ) -> bool {
         let mut known = self.first.lock();
         let namesakes: Vec<_> = known.iter().filter(|known| known.kind == key.kind).cloned().collect();
@@ -55,14 +56,14 @@ impl KnownKeys {
             known.extend(chose.clone().filter(|other| other.kind == key.kind).cloned());
         }
         drop(known);
-        !namesakes.is_empty() && !namesakes.iter().any(|known| read_alike(known, key, request))
+        !namesakes.is_empty() && !namesakes.iter().any(|known| read_alike(known, key, inputs))
     }
 
     /// A closure may capture the caller's id, so other captures prove nothing. Two that gave one
     /// value and disagree on this request do read different things.
-    fn has_anothers_value(&self, key: &Key, place: usize, request: &Parts) -> bool {
+    fn has_anothers_value(&self, key: &Key, place: usize, inputs: Inputs<'_>) -> bool {
         key.closures().into_iter().enumerate().filter(|(_, it)| it.has_captures).any(|(part, closure)| {
-            let Some(value) = closure.value(request) else { return false };
+            let Some(value) = closure.value(inputs) else { return false };
             let hash = self.hasher.hash_one((&key.kind, place, part, &value));
             let recent = self.recent.get_or_init(|| (0..RECENT_VALUES).map(|_| Lock::default()).collect());
             let slot = &recent[usize::try_from(hash >> 32).unwrap_or(0) % RECENT_VALUES];
@@ -71,17 +72,16 @@ impl KnownKeys {
                 // The user's closure is dropped after the lock.
                 let _displaced = slot.lock().replace((hash, closure.clone()));
             }
-            earlier.is_some_and(|(_, earlier)| earlier.value(request) != Some(value))
+            earlier.is_some_and(|(_, earlier)| earlier.value(inputs) != Some(value))
         })
     }
 }
 
 /// Two closures on the same extension may well be the same one, written twice.
-fn read_alike(one: &Key, other: &Key, request: &Parts) -> bool {
+fn read_alike(one: &Key, other: &Key, inputs: Inputs<'_>) -> bool {
     one.closures().into_iter().zip(other.closures()).all(|(one, other)| {
         one.closure == other.closure
-            || one.extension.is_some()
-                && one.extension == other.extension
-                && one.value(request) == other.value(request)
+            || one.wanted().zip(other.wanted()).is_some_and(|(one, other)| one.forms == other.forms)
+                && one.value(inputs) == other.value(inputs)
     })
 }

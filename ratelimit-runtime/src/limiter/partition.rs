@@ -9,35 +9,24 @@ use std::{
 
 use axum::{
     extract::{FromRequestParts, MatchedPath, RawPathParams},
-    http::request::Parts,
+    http::{Method, request::Parts},
 };
 
 use super::{
     checkpoint::Checkpoint,
     digest::{Digest, Tag},
+    spelling,
+    subject::Subject,
 };
 use crate::{
     client::Address,
-    policy::{Key, Source},
+    policy::{Key, Source, standard_method},
     store::Partition,
 };
 
 /// IPv4 addresses and "everyone" live among the multicast addresses, where no client does.
 const IPV4: u128 = 0xffff_ffff << 96;
 const EVERYONE: u128 = 0xffff_fffe << 96;
-
-/// What is asking, apart from its address.
-pub(crate) enum Subject<'a> {
-    Request(&'a mut Parts),
-    ByHand { text: Option<&'a str>, cost: u64 },
-}
-
-impl Subject<'_> {
-    #[inline]
-    pub fn request(&self) -> Option<&Parts> {
-        if let Self::Request(request) = self { Some(request) } else { None }
-    }
-}
 
 impl Checkpoint<'_> {
     /// Also says if the subject lacked the key, and is counted under its address. `None` if it has neither.
@@ -66,9 +55,12 @@ impl Checkpoint<'_> {
         let (mut digest, mut fell_back) = (start(), false);
         if self.write(key, subject, &mut digest).is_none() {
             digest = start();
+            if subject.request.is_some() && subject.text.is_none() && key.needs_manual() {
+                return None;
+            }
             // Text alone for a pair would put all addresses under one counter.
-            if let (Subject::ByHand { text: Some(text), .. }, false) =
-                (subject, matches!(key.source, Source::And(_)))
+            if let (None, Some(text), false) =
+                (&subject.request, subject.text, matches!(key.source, Source::And(_)))
             {
                 digest.push(Tag::Text, text.as_bytes());
             } else {
@@ -93,7 +85,8 @@ impl Checkpoint<'_> {
     }
 
     fn write(&self, key: &Key, subject: &mut Subject<'_>, digest: &mut Digest) -> Option<()> {
-        match (&key.source, &mut *subject) {
+        let text = subject.text;
+        match (&key.source, subject.request.as_deref_mut()) {
             (Source::Everyone, _) => {}
             (Source::Ip, _) => digest.push(Tag::Address, &self.address_group(self.client?).to_be_bytes()),
             (Source::Value(value), _) => digest.push(Tag::Value, value.as_bytes()),
@@ -106,24 +99,32 @@ impl Checkpoint<'_> {
                     self.write(key, subject, digest)
                 })?;
             }
-            (_, Subject::ByHand { text, .. }) => digest.push(Tag::Text, text.as_ref()?.as_bytes()),
-            (Source::Manual, _) => return None,
-            (Source::Header(name), Subject::Request(request)) => {
-                let value = request.headers.get(name.as_ref()?).filter(|value| !value.is_empty())?;
-                digest.push(Tag::Text, value.as_bytes());
+            (Source::Header(name), request) => {
+                let name = name.as_ref()?;
+                let value = match request {
+                    Some(request) => request.headers.get(name).filter(|value| !value.is_empty())?.as_bytes(),
+                    None => text?.as_bytes(),
+                };
+                digest.push(Tag::Text, &spelling::header(name, value));
             }
-            (Source::Route, Subject::Request(request)) => {
-                digest.push(Tag::Text, request.extensions.get::<MatchedPath>()?.as_str().as_bytes());
-            }
-            (Source::PathParam(name), Subject::Request(request)) => {
+            (Source::PathParam(_), None) => digest.push(Tag::Text, spelling::path_param(text?).as_bytes()),
+            (Source::PathParam(name), Some(request)) => {
                 let params = path_params(request)?;
                 let (_, value) = params.iter().find(|(param, _)| *param == &**name)?;
-                digest.push(Tag::Text, value.as_bytes());
+                digest.push(Tag::Text, spelling::path_param(value).as_bytes());
             }
-            (Source::Computed(computed), Subject::Request(request)) => {
-                (computed.write)(request, digest)?;
+            (Source::Route, Some(request)) => {
+                digest.push(Tag::Text, request.extensions.get::<MatchedPath>()?.as_str().as_bytes());
+            }
+            (Source::Method, Some(Parts { method, .. })) => {
+                let name = if *method == Method::HEAD { "GET" } else { method.as_str() };
+                digest.push(Tag::Text, standard_method(method).map_or("", |_| name).as_bytes());
+            }
+            (Source::Computed(computed), request) if request.is_some() || text.is_none() => {
+                (computed.write)(subject.inputs(), digest)?;
                 digest.close(Tag::Text);
             }
+            _ => digest.push(Tag::Text, text?.as_bytes()),
         }
         Some(())
     }

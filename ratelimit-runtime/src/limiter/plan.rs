@@ -1,6 +1,5 @@
 //! Compiles the limits that a plan chose for one request.
 
-use axum::http::request::Parts;
 use smallvec::SmallVec;
 
 use super::{
@@ -8,7 +7,7 @@ use super::{
     counters::{for_each_family, misnamed, share},
 };
 use crate::{
-    policy::{Part, PartKind, Policy},
+    policy::{Inputs, Part, PartKind, Policy},
     store::{Partition, assign_slots, slots_vary},
 };
 
@@ -17,12 +16,7 @@ pub(super) type Chosen = SmallVec<[CompiledLimit; 1]>;
 impl CompiledPlan {
     /// Adds the limits, still without counters, or says what is wrong with them.
     #[inline]
-    pub fn compile(
-        &self,
-        chosen: Policy,
-        request: Option<&Parts>,
-        limits: &mut Chosen,
-    ) -> Result<(), String> {
+    pub fn compile(&self, chosen: Policy, inputs: Inputs<'_>, limits: &mut Chosen) -> Result<(), String> {
         if chosen.parts.len() > MAX_LIMITS {
             return Err(format!("over {MAX_LIMITS} limits"));
         }
@@ -33,7 +27,7 @@ impl CompiledPlan {
             options.inherit(&self.options);
             limits.push(CompiledLimit::new(self.policy, terms, key, options));
         }
-        let mix_up = || self.keys.mix_up(&limits.iter().map(|limit| &limit.key), request?);
+        let mix_up = || self.keys.mix_up(&limits.iter().map(|limit| &limit.key), inputs);
         misnamed(limits).or_else(mix_up).map_or(Ok(()), Err)
     }
 
@@ -57,7 +51,7 @@ impl CompiledPlan {
             let ids = family.iter().map(|index| limits[*index].terms.rule.counter());
             if is_timed
                 && slots_vary(slots, ids)
-                && let Some(key) = key_of(family[0])
+                && let Some(key) = family.iter().find_map(|index| key_of(*index))
             {
                 let in_memory: SmallVec<[_; 2]> =
                     family.iter().filter(|it| limits[**it].shared.is_none()).collect();

@@ -7,10 +7,11 @@ use std::{
 use ahash::HashMap;
 
 use super::{
-    audit::audit,
+    audit::{Holder, audit, audit_holder},
     compile::compile,
     compiled::{Compiled, CompiledPlan, Setup},
     listing::{PolicyInfo, PolicyTable},
+    misspelling::misspellings,
     snapshot::{Current, Snapshot},
 };
 use crate::{
@@ -25,22 +26,24 @@ use crate::{
 #[derive(Clone)]
 pub struct RateLimiter(Arc<Core>);
 
+type NamesHeld = BTreeSet<(Arc<str>, Holder)>;
+
 struct Core {
     current: Current,
     /// What was declared in code, which every config is laid over.
     spec: Spec,
     /// The names that groups and handles hold. Locking it also keeps reloads apart.
-    names_held: Mutex<BTreeSet<Arc<str>>>,
+    names_held: Mutex<NamesHeld>,
 }
 
 impl RateLimiter {
     pub(super) fn new(
         spec: Spec,
         setup: Setup,
-        configs: Vec<Config>,
+        config: Config,
         mut problems: Vec<Problem>,
     ) -> Result<Self, BuildError> {
-        let compiled = prepare(&spec, Arc::new(setup), configs, None, &mut problems);
+        let compiled = prepare(&spec, Arc::new(setup), config, None, &BTreeSet::new(), &mut problems);
         BuildError::unless_empty(problems)?;
         activate(&compiled);
         Ok(Self(Arc::new(Core { current: Current::new(&compiled), spec, names_held: Mutex::default() })))
@@ -58,9 +61,14 @@ impl RateLimiter {
         let names_held = self.names_held();
         let previous = self.config();
         let mut problems = Vec::new();
-        let compiled =
-            prepare(&self.0.spec, previous.setup.clone(), vec![config], Some(&previous), &mut problems);
-        problems.extend(names_held.iter().filter_map(|name| unknown(&compiled, name)));
+        let compiled = prepare(
+            &self.0.spec,
+            previous.setup.clone(),
+            config,
+            Some(&previous),
+            &names_held,
+            &mut problems,
+        );
         if previous.has_global() && !compiled.has_global() {
             let fault = "the new config drops it; to lift it on purpose, write `unlimited = true`";
             problems.push(Problem::policy(GLOBAL, fault));
@@ -106,16 +114,21 @@ impl RateLimiter {
         self.0.current.get()
     }
 
-    /// Checks that a policy exists, and keeps any reload from dropping it.
-    pub(crate) fn hold_name(&self, name: &str) -> Result<Arc<str>, BuildError> {
+    /// Checks that a policy exists and suits its holder, and keeps any reload from changing that.
+    pub(crate) fn hold_name(&self, name: &str, holder: Holder) -> Result<Arc<str>, BuildError> {
         let mut names_held = self.names_held();
-        BuildError::unless_empty(unknown(&self.config(), name).into_iter().collect())?;
+        BuildError::unless_empty(audit_holder(&self.config(), name, holder).into_iter().collect())?;
         let name = Arc::<str>::from(name);
-        names_held.insert(name.clone());
+        names_held.insert((name.clone(), holder));
         Ok(name)
     }
 
-    fn names_held(&self) -> MutexGuard<'_, BTreeSet<Arc<str>>> {
+    #[cfg(feature = "utoipa")]
+    pub(crate) fn has_groups(&self) -> bool {
+        self.names_held().iter().any(|(_, holder)| *holder == Holder::Group)
+    }
+
+    fn names_held(&self) -> MutexGuard<'_, NamesHeld> {
         self.0.names_held.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -123,13 +136,17 @@ impl RateLimiter {
 fn prepare(
     spec: &Spec,
     setup: Arc<Setup>,
-    configs: Vec<Config>,
+    config: Config,
     previous: Option<&Compiled>,
+    names_held: &NamesHeld,
     problems: &mut Vec<Problem>,
 ) -> Arc<Compiled> {
-    let spec = configs.into_iter().fold(spec.clone(), |below, config| config.lay_over(below, problems));
-    let compiled = compile(setup, spec, previous, problems);
+    let compiled = compile(setup, config.lay_over(spec.clone(), problems), previous, problems);
     audit(&compiled, problems);
+    problems.extend(names_held.iter().filter_map(|(name, holder)| audit_holder(&compiled, name, *holder)));
+    let elsewhere =
+        spec.policies.keys().map(String::as_str).chain(names_held.iter().map(|(name, _)| &**name));
+    problems.extend(misspellings(&compiled, elsewhere));
     problems.dedup();
     Arc::new(compiled)
 }
@@ -164,14 +181,6 @@ fn activate(compiled: &Compiled) {
     if !compiled.enabled {
         warn(format_args!("rate limiting is switched off: every request passes"));
     }
-}
-
-fn unknown(compiled: &Compiled, name: &str) -> Option<Problem> {
-    (compiled.policy(name).is_none()).then(|| Problem::UnknownPolicy {
-        name: name.into(),
-        handler: None,
-        nearest: compiled.nearest(name),
-    })
 }
 
 impl fmt::Debug for RateLimiter {

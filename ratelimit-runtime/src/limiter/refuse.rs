@@ -1,20 +1,22 @@
 //! Works out what to tell a client that is refused: the wait for every limit that a retry must pass.
 
-use axum::response::IntoResponse;
+use axum::{http::StatusCode, response::IntoResponse};
 
 use super::{
-    checkpoint::Checkpoint,
+    checkpoint::{Checkpoint, Stop},
     claim::Claim,
     compiled::{Compiled, Setup},
-    partition::Subject,
     report::report,
     reservation::{Lifts, Reservation, Reservations},
+    subject::Subject,
 };
 use crate::{
     algorithm::Quota,
     client::Address,
+    observe::{Event, Outcome, complain},
+    policy::GLOBAL,
     rejection::{Announcement, QuotaHeaders, Rejection},
-    store::{Clock, Freshness, Outlook, Partition, Refusal},
+    store::{Clock, Freshness, Outlook, Partition, Reason, Refusal},
 };
 
 const LOOKUPS_PER_SECOND: u64 = 10;
@@ -57,24 +59,10 @@ impl Surroundings {
         }
         let status = Rejection::status_for(refusal.reason).unwrap_or(config.status);
 
-        let mut longest = (&**config, refuser);
-        if let (Some(_), Subject::Request(request)) = (refusal.retry_after(), &mut *subject) {
+        if let (Some(_), Some(request)) = (refusal.retry_after(), &mut subject.request) {
             around.extend(self.ahead.iter().map(|checkpoint| checkpoint.foresee(request)));
-            for Reservation { config, claims, .. } in &around {
-                for claim in claims {
-                    // A pending permit of this request's comes back, unless a refusal counts.
-                    let stays =
-                        || claim.grant.is_some() && claim.limit(config).counts(&status.into_response());
-                    if let Some(other) = obstacle(config, claim, asker).await
-                        && other.wait > refusal.wait
-                        && (!other.is_provisional || stays())
-                    {
-                        refusal.wait = other.wait;
-                        longest = (config, claim);
-                    }
-                }
-            }
         }
+        let longest = lengthen(&mut refusal, status, &around, asker).await.unwrap_or((config, refuser));
 
         report(config, refuser, &refusal, client, subject);
         let own_responder = refuser.limit(config).options.on_rejected.as_ref();
@@ -85,8 +73,62 @@ impl Surroundings {
             .or(config.quota_headers)
             .or_else(|| around.iter().find_map(|it| it.config.quota_headers));
         let announcement = announce(format, longest, &refusal).await.filter(|_| is_over_limit);
-        Rejection { policy: refuser.policy(config).name.clone(), refusal, status, announcement, responder }
+        let (policy, by_hand) =
+            (refuser.policy(config).name.clone(), subject.request.is_none().then_some(asker));
+        Rejection { policy, refusal, status, announcement, responder, by_hand }
     }
+}
+
+impl Checkpoint<'_> {
+    /// Refuses a client that is on the deny list, or that may be.
+    #[inline(never)]
+    pub(super) fn screen(&self, subject: &Subject<'_>) -> Result<(), Stop> {
+        let reason = match self.client {
+            Some(client) if self.config.deny.contains(client) => Reason::Denied,
+            None if subject.request.is_some() => {
+                let fault = self.no_address();
+                complain(&self.config.setup.complaints, format_args!("`deny` cannot be applied: {fault}"));
+                Reason::Misconfigured
+            }
+            _ => return Ok(()),
+        };
+        self.config.tell(Event::Request { policy: GLOBAL, outcome: Outcome::Refused(reason) });
+        let responder = self.config.setup.on_rejected.clone().filter(|_| reason == Reason::Denied);
+        Err(Stop::Rejected(Box::new(Rejection { responder, ..Rejection::without_limit(GLOBAL, reason) })))
+    }
+}
+
+/// Has a refusal by hand, of the key `asker`, cover the limits that its request had passed.
+pub(crate) async fn cover_route(rejection: &mut Rejection, asker: Partition, passed: &Reservations) {
+    let around: Vec<_> = passed.lock().iter().map(Reservation::copy).collect();
+    if let Some(longest) = lengthen(&mut rejection.refusal, rejection.status, &around, asker).await {
+        let format = longest.0.quota_headers.or(rejection.announcement.as_ref().map(|it| it.format));
+        rejection.announcement = announce(format, longest, &rejection.refusal).await;
+    }
+}
+
+/// Makes a wait as long as any of the claims `around` needs, and says which that is.
+async fn lengthen<'a>(
+    refusal: &mut Refusal,
+    status: StatusCode,
+    around: &'a [Reservation],
+    asker: Partition,
+) -> Option<(&'a Compiled, &'a Claim)> {
+    refusal.retry_after()?;
+    let mut longest = None;
+    for Reservation { config, claims, .. } in around {
+        for claim in claims {
+            // A pending permit of this request's comes back, unless a refusal counts.
+            let stays = || claim.grant.is_some() && claim.limit(config).counts(&status.into_response());
+            if let Some(other) = obstacle(config, claim, asker).await
+                && other.wait > refusal.wait
+                && (!other.is_provisional || stays())
+            {
+                (refusal.wait, longest) = (other.wait, Some((&**config, claim)));
+            }
+        }
+    }
+    longest
 }
 
 async fn outlook(config: &Compiled, claim: &Claim, freshness: Freshness) -> Option<Outlook> {

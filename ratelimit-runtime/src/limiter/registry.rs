@@ -23,6 +23,18 @@ pub struct Use {
     pub policy: &'static str,
     /// At least 1.
     pub cost: u64,
+    /// The place of the attribute that names it, among the handler's.
+    pub attribute: usize,
+    /// Whether that attribute works out a key from the handler's arguments.
+    pub has_key: bool,
+    /// Likewise a cost.
+    pub has_cost: bool,
+}
+
+impl Use {
+    /// How the layer, a group or a handle uses its policy.
+    pub(super) const PLAIN: &Self =
+        &Self { policy: "", cost: 1, attribute: usize::MAX, has_key: false, has_cost: false };
 }
 
 /// A [`Declaration`] in the registry.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::MatchedPath;
 
-use super::{claim::Claim, compiled::Compiled, partition::Subject, snapshot::Snapshot};
+use super::{claim::Claim, compiled::Compiled, snapshot::Snapshot, subject::Subject};
 use crate::{
     algorithm::Micros,
     client::Address,

@@ -5,7 +5,10 @@ use std::{fmt, mem, sync::Arc};
 use axum::{http::StatusCode, response::Response};
 use smallvec::SmallVec;
 
-use super::{claim::Claims, snapshot::Snapshot};
+use super::{
+    claim::{Claims, give_up_common},
+    snapshot::Snapshot,
+};
 use crate::{algorithm::Quota, lock::Lock, rejection::QuotaHeaders, store::Lease};
 
 /// Permits that were taken from a policy's limits.
@@ -60,9 +63,7 @@ impl Reservation {
 
     /// Gives back what it holds of limits that all clients share, until it is [`reopen`](Self::reopen)ed.
     pub(super) fn give_up_common(&mut self) {
-        let config = &*self.config;
-        let held = self.claims.iter_mut().filter(|claim| claim.is_leased() && claim.limit(config).is_common);
-        held.for_each(|claim| claim.give_back(config));
+        give_up_common(&self.config, &mut self.claims);
     }
 
     pub(crate) fn has_given_up(&self) -> bool {

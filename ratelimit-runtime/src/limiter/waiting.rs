@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::{
     checkpoint::Stop,
-    claim::Claim,
+    claim::{Claim, give_up_common},
     compiled::Compiled,
     reservation::{Reservation, Reservations},
 };
@@ -24,6 +24,10 @@ pub(super) async fn wait(
 ) -> Result<(), Stop> {
     let Some(next) = claims.iter().position(|claim| claim.grant.is_none()) else { return Ok(()) };
     let (terms, policy) = (claims[next].limit(config).terms, &*claims[next].policy(config).name);
+    if terms.can_wait() && !claims[next].limit(config).is_common {
+        // Those that were taken before the extractors.
+        give_up_common(config, &mut claims[next..]);
+    }
     let seat = terms.can_wait().then(|| config.setup.waiting_room.enter(client)).flatten();
     let max_wait = if seat.is_some() { terms.queue.max_wait } else { 0 };
 

@@ -1,20 +1,19 @@
-use metrics::{counter, gauge, histogram};
-
 use super::observer::{Event, Observer, Outcome};
 use crate::store::Reason;
 
-/// An [`Observer`] that reports through version 0.25 of the `metrics` crate. Feature `metrics`.
+/// An [`Observer`] that reports through the `metrics` crate, version 0.24 or 0.25. Feature `metrics`.
 ///
 /// The application installs the recorder. The manual's page on metrics lists the names.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Metrics {}
 
-impl Observer for Metrics {
-    #[expect(clippy::cast_precision_loss, reason = "no table has 2^53 keys")]
-    fn observe(&self, event: &Event<'_>) {
+/// Each version has a recorder of its own, which hears nothing of the other's.
+macro_rules! report {
+    ($version:ident, $event:ident) => {{
+        use $version::{counter, gauge, histogram};
         let by = |policy: &str| [("policy", policy.to_owned())];
-        match *event {
+        match *$event {
             Event::Request { policy, outcome } => {
                 let result = result(outcome);
                 counter!("ratelimit_requests_total", "policy" => policy.to_owned(), "result" => result)
@@ -42,6 +41,14 @@ impl Observer for Metrics {
             }
             Event::StoreState { available } => gauge!("ratelimit_store_available").set(u8::from(available)),
         }
+    }};
+}
+
+impl Observer for Metrics {
+    #[expect(clippy::cast_precision_loss, reason = "no table has 2^53 keys")]
+    fn observe(&self, event: &Event<'_>) {
+        report!(metrics, event);
+        report!(metrics_0_24, event);
     }
 }
 

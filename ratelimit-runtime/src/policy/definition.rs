@@ -1,15 +1,17 @@
 //! A policy as the user writes it.
 
-use std::{fmt, pin::Pin, sync::Arc};
+use std::{fmt, sync::Arc};
 
 use axum::{
-    http::request::Parts,
+    http::{Method, request::Parts},
     response::{IntoResponse, Response},
 };
 
 use super::{
     key::{Key, Source},
     limit::Limit,
+    methods::Methods,
+    plan::Plan,
 };
 use crate::rejection::{Rejection, Responder, responder};
 
@@ -32,16 +34,9 @@ pub(crate) struct Part {
 #[derive(Clone)]
 pub(crate) enum PartKind {
     Limit(Limit, Key),
-    Plan(Planner),
+    Plan(Plan),
 }
 
-#[derive(Clone)]
-pub(crate) enum Planner {
-    Plain(Arc<dyn Fn(&Parts) -> Policy + Send + Sync>),
-    Async(Arc<dyn Fn(&Parts) -> PolicyFuture + Send + Sync>),
-}
-
-pub(crate) type PolicyFuture = Pin<Box<dyn Future<Output = Policy> + Send>>;
 type Cost = Arc<dyn Fn(&Parts) -> u64 + Send + Sync>;
 type CountIf = Arc<dyn Fn(&Response) -> bool + Send + Sync>;
 
@@ -51,16 +46,25 @@ pub(crate) struct Options {
     pub cost: Option<Cost>,
     pub count_if: Option<CountIf>,
     pub on_rejected: Option<Responder>,
+    pub anonymous: Option<Arc<Policy>>,
+    /// Unless it applies to all.
+    pub methods: Option<Methods>,
     pub report_only: bool,
     pub local: bool,
 }
 
 impl Options {
+    #[inline]
+    pub fn apply_to(&self, request: &Parts) -> bool {
+        self.methods.as_ref().is_none_or(|methods| methods.contains(&request.method))
+    }
+
     /// Gives a limit that a plan chose the plan's options, where it has none of its own.
     pub fn inherit(&mut self, plan: &Self) {
         self.cost = self.cost.take().or_else(|| plan.cost.clone());
         self.count_if = self.count_if.take().or_else(|| plan.count_if.clone());
         self.on_rejected = self.on_rejected.take().or_else(|| plan.on_rejected.clone());
+        self.methods = self.methods.take().or_else(|| plan.methods.clone());
         self.report_only |= plan.report_only;
         self.local |= plan.local;
     }
@@ -106,7 +110,7 @@ impl Limit {
 }
 
 impl Policy {
-    fn of(kind: PartKind) -> Self {
+    pub(super) fn of(kind: PartKind) -> Self {
         let options = Options::default();
         Self { parts: vec![Part { kind, options }] }
     }
@@ -114,35 +118,6 @@ impl Policy {
     /// A policy that limits nothing: it declares a name, or is a plan's answer for some callers.
     pub fn unlimited() -> Self {
         Self { parts: Vec::new() }
-    }
-
-    /// A policy that is chosen for each request.
-    ///
-    /// A key keeps what it has used when its plan changes. Limits are matched from plan to plan by
-    /// their windows, and a window that is new to the key starts from the usage of the nearest old one.
-    ///
-    /// ```
-    /// # use std::time::Duration;
-    /// # use ratelimit_runtime::{Key, Limit, Policy};
-    /// # #[derive(Clone)] struct User { id: u64, per_minute: u64 }
-    /// # const MINUTE: Duration = Duration::from_secs(60);
-    /// let api = Policy::plan(|request| match request.extensions.get::<User>() {
-    ///     Some(user) => Limit::fixed_window(user.per_minute, MINUTE).per(Key::value("user", user.id)),
-    ///     None => Limit::fixed_window(20, MINUTE).per_ip(),
-    /// });
-    /// ```
-    pub fn plan(choose: impl Fn(&Parts) -> Self + Send + Sync + 'static) -> Self {
-        Self::of(PartKind::Plan(Planner::Plain(Arc::new(choose))))
-    }
-
-    /// A [`plan`](Self::plan) that has to wait for its answer, from a database for example.
-    ///
-    /// The future cannot borrow from the request: copy what it needs first.
-    pub fn plan_async<F>(choose: impl Fn(&Parts) -> F + Send + Sync + 'static) -> Self
-    where
-        F: Future<Output = Self> + Send + 'static,
-    {
-        Self::of(PartKind::Plan(Planner::Async(Arc::new(move |request| Box::pin(choose(request))))))
     }
 
     /// Both policies. A request that one refuses spends nothing from the other.
@@ -179,6 +154,12 @@ impl Policy {
         self.with(|options| options.on_rejected = Some(respond.clone()))
     }
 
+    /// Applies only to requests with one of these methods. `GET` takes in `HEAD`, as axum's routes do.
+    pub fn methods(self, methods: impl IntoIterator<Item = Method>) -> Self {
+        let methods = Methods::new(methods);
+        self.with(|options| options.methods = Some(methods.clone()))
+    }
+
     /// Lets every request through at once, and logs and counts those that were over the limit.
     pub fn report_only(self) -> Self {
         self.with(|options| options.report_only = true)
@@ -187,6 +168,14 @@ impl Policy {
     /// Counts in this process alone, even if the limiter has a shared store.
     pub fn local(self) -> Self {
         self.with(|options| options.local = true)
+    }
+
+    /// Of its limits, other than what plans choose.
+    pub(crate) fn limits(&self) -> impl Iterator<Item = (&Limit, &Key)> {
+        self.parts.iter().filter_map(|part| match &part.kind {
+            PartKind::Limit(limit, key) => Some((limit, key)),
+            PartKind::Plan(_) => None,
+        })
     }
 
     fn with(mut self, set: impl Fn(&mut Options)) -> Self {
@@ -205,6 +194,7 @@ impl fmt::Display for Part {
             PartKind::Limit(limit, key) => write!(f, "{limit}, per {key}"),
             PartKind::Plan(_) => write!(f, "chosen for each request"),
         }?;
+        self.options.methods.iter().try_for_each(|methods| write!(f, " ({methods})"))?;
         let notes = [
             (self.options.cost.is_some(), "weighted"),
             (self.options.count_if.is_some(), "some outcomes"),

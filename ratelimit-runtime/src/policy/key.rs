@@ -1,11 +1,13 @@
 use std::{
-    any::{TypeId, type_name},
+    any::TypeId,
     borrow::Cow,
     fmt::{self, Display, Write},
     sync::Arc,
 };
 
-use axum::http::{HeaderName, request::Parts};
+use axum::http::{Extensions, HeaderName, request::Parts};
+
+use super::inputs::{Inputs, Takes, Wanted};
 
 /// Whose a limit is: requests with the same key share their allowance.
 ///
@@ -30,22 +32,27 @@ pub struct Key {
 }
 
 /// Writes a request's key, or says that it has none.
-type KeyWriter = dyn Fn(&Parts, &mut dyn Write) -> Option<()> + Send + Sync;
+type KeyWriter = dyn Fn(Inputs<'_>, &mut dyn Write) -> Option<()> + Send + Sync;
 
 #[derive(Clone)]
 pub(crate) struct Computed {
     pub write: Arc<KeyWriter>,
-    /// The type of the user's closure, and of the extension that it reads.
+    /// The type of the user's closure.
     pub closure: TypeId,
-    pub extension: Option<TypeId>,
+    /// Unless it reads the request.
+    pub wants: Option<fn() -> Wanted>,
     /// If so, two closures of one type may read different things.
     pub has_captures: bool,
 }
 
 impl Computed {
-    pub fn value(&self, request: &Parts) -> Option<String> {
+    pub fn value(&self, inputs: Inputs<'_>) -> Option<String> {
         let mut value = String::new();
-        (self.write)(request, &mut value).map(|()| value)
+        (self.write)(inputs, &mut value).map(|()| value)
+    }
+
+    pub fn wanted(&self) -> Option<Wanted> {
+        self.wants.map(|wanted| wanted())
     }
 }
 
@@ -57,6 +64,7 @@ pub(crate) enum Source {
     Header(Option<HeaderName>),
     PathParam(Box<str>),
     Route,
+    Method,
     Computed(Computed),
     Value(String),
     Manual,
@@ -87,7 +95,8 @@ impl Key {
         Self::new(kind, Source::Header(name.parse().ok()))
     }
 
-    /// Part of a request extension, such as the user that authentication inserted.
+    /// Part of a `T`, such as the user: the one that middleware inserted among the request's
+    /// extensions, or else the handler's argument of the type `T`, `Option<T>` or `Arc<T>`.
     ///
     /// Its kind is the type's name without its path. A plan whose branches read different things
     /// under one such name answers 500: use [`value`](Self::value), which names the kind.
@@ -96,14 +105,13 @@ impl Key {
         T: Send + Sync + 'static,
         V: Display,
     {
-        // Without its path, which may be spelt otherwise by another compiler.
-        let name = type_name::<T>().rsplit("::").next().unwrap_or_default().trim_end_matches('>');
-        Self::computed(format!("extension:{name}"), Some(TypeId::of::<T>()), move |request| {
-            request.extensions.get().map(&part)
-        })
+        let kind = format!("extension:{}", Wanted::of::<T>().name);
+        Self::computed(kind, Some(Wanted::of::<T>), move |inputs| inputs.get().map(&part))
     }
 
     /// A path parameter, decoded: `"id"` in the route `/users/{id}`.
+    ///
+    /// All spellings of a whole number are one key, and so are those of a UUID.
     pub fn path_param(name: &str) -> Self {
         Self::new(format!("path:{name}"), Source::PathParam(name.into()))
     }
@@ -113,22 +121,31 @@ impl Key {
         Self::new("route", Source::Route)
     }
 
+    /// The request's method. `HEAD` counts as `GET`, and all that HTTP itself does not define are one.
+    pub fn method() -> Self {
+        Self::new("method", Source::Method)
+    }
+
     /// Whatever a closure makes of the request.
     ///
     /// All closures are one kind of key, so a plan that has different ones in its branches answers
     /// 500: use [`value`](Self::value) there.
     pub fn from_fn<V: Display>(key: impl Fn(&Parts) -> Option<V> + Send + Sync + 'static) -> Self {
-        Self::computed("closure", None, key)
+        Self::computed("closure", None, move |inputs| key(inputs.request?))
     }
 
-    fn computed<V: Display, F>(kind: impl Into<Cow<'static, str>>, extension: Option<TypeId>, key: F) -> Self
+    fn computed<V: Display, F>(
+        kind: impl Into<Cow<'static, str>>,
+        wants: Option<fn() -> Wanted>,
+        key: F,
+    ) -> Self
     where
-        F: Fn(&Parts) -> Option<V> + Send + Sync + 'static,
+        F: Fn(Inputs<'_>) -> Option<V> + Send + Sync + 'static,
     {
         let write =
-            Arc::new(move |request: &Parts, out: &mut dyn Write| write!(out, "{}", key(request)?).ok());
+            Arc::new(move |inputs: Inputs<'_>, out: &mut dyn Write| write!(out, "{}", key(inputs)?).ok());
         let (closure, has_captures) = (TypeId::of::<F>(), size_of::<F>() > 0);
-        Self::new(kind, Source::Computed(Computed { write, closure, extension, has_captures }))
+        Self::new(kind, Source::Computed(Computed { write, closure, wants, has_captures }))
     }
 
     /// A value that a [plan](crate::Policy::plan) already has. `kind` keeps user 7 and team 7 apart.
@@ -136,7 +153,7 @@ impl Key {
         Self::new(kind, Source::Value(value.to_string()))
     }
 
-    /// No part of the request: the key is given to a [`PolicyHandle`](crate::PolicyHandle).
+    /// No part of the request: an attribute's `key = …` gives it, or a [`PolicyHandle`](crate::PolicyHandle)'s caller.
     pub fn manual() -> Self {
         Self::new("manual", Source::Manual)
     }
@@ -176,7 +193,38 @@ impl Key {
 
     /// Whether it is the same for all clients, so that one of them can use up the others' share.
     pub(crate) fn is_common(&self) -> bool {
-        self.find(|source| !matches!(source, Source::Everyone | Source::Route)).is_none()
+        self.find(|source| !matches!(source, Source::Everyone | Source::Route | Source::Method)).is_none()
+    }
+
+    /// Whether an attribute's `key` has a place in it.
+    pub(crate) fn takes_manual(&self) -> bool {
+        self.find(|source| matches!(source, Source::Manual)).is_some()
+    }
+
+    /// Whether no request can have this key by itself.
+    pub(crate) fn needs_manual(&self) -> bool {
+        match &self.source {
+            Source::And(pair) => pair.iter().any(Self::needs_manual),
+            Source::Or(pair) => pair.iter().all(Self::needs_manual),
+            source => matches!(source, Source::Manual),
+        }
+    }
+
+    /// How many of its parts one text stands in for, by hand.
+    pub(crate) fn texts(&self) -> usize {
+        match &self.source {
+            Source::And(pair) => pair.iter().map(Self::texts).sum(),
+            Source::Or(pair) => pair.iter().map(Self::texts).find(|texts| *texts > 0).unwrap_or(0),
+            Source::Everyone | Source::Ip | Source::Value(_) => 0,
+            _ => 1,
+        }
+    }
+
+    /// Whether some of it must come from one of a handler's arguments.
+    pub(crate) fn reads_argument(&self, takes: Takes, inserted: &Extensions) -> bool {
+        let is_argument =
+            |it: &Computed| it.wanted().is_some_and(|wanted| wanted.is_argument(takes, inserted));
+        self.find(|source| matches!(source, Source::Computed(it) if is_argument(it))).is_some()
     }
 
     /// Whether middleware may yet supply this key to a request that lacks it.

@@ -4,7 +4,7 @@ use axum::http::StatusCode;
 
 use super::Policy;
 use crate::{
-    client::{Cidr, Forwarding},
+    client::{Cidr, Forwarding, PeerReader},
     rejection::QuotaHeaders,
 };
 
@@ -22,7 +22,9 @@ pub(crate) fn is_fit_name(name: &str) -> bool {
 pub(crate) struct Spec {
     pub enabled: bool,
     pub forwarding: Option<Forwarding>,
+    pub peer: Option<PeerReader>,
     pub allow: Vec<Cidr>,
+    pub deny: Vec<Cidr>,
     pub ipv6_prefix: u8,
     pub status: StatusCode,
     pub quota_headers: Option<QuotaHeaders>,
@@ -35,7 +37,9 @@ impl Default for Spec {
         Self {
             enabled: true,
             forwarding: None,
+            peer: None,
             allow: Vec::new(),
+            deny: Vec::new(),
             ipv6_prefix: 56,
             status: StatusCode::TOO_MANY_REQUESTS,
             quota_headers: None,

@@ -82,7 +82,7 @@ impl Counter {
             (None, Some(limit)) => {
                 let mut usages = Vec::new();
                 self.for_each_legacy(|key, Legacy { rule, usage }| {
-                    usages.push((key, usage.summary(&rule, now)))
+                    usages.push((key, usage.summary(&rule, now)));
                 });
                 remote.adopt(limit, usages);
             }

@@ -104,6 +104,9 @@ pub enum Reason {
     /// Redis is out of reach, and the store is set to refuse meanwhile.
     #[error("the rate limit store is unavailable")]
     StoreUnavailable,
+    /// The client's address is on the deny list.
+    #[error("this address is denied")]
+    Denied,
     /// The limiter is set up wrongly, and has logged how to mend it.
     #[error("the rate limiter is set up wrongly")]
     Misconfigured,

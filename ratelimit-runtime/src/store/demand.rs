@@ -131,9 +131,10 @@ impl<'a> Demand<'a> {
 
     /// Counts the permits now, whether or not they fit.
     pub fn charge(self) {
-        match self.remote {
-            Some((remote, limit)) => remote.charge(limit, self.key, self.permits),
-            None => with_key!(self, |key| key.charge(self.permits)),
+        if let Some((remote, limit)) = self.remote {
+            remote.charge(limit, self.key, self.permits);
+        } else {
+            with_key!(self, |key| key.charge(self.permits));
         }
     }
 

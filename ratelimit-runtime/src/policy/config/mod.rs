@@ -3,18 +3,17 @@
 mod entry;
 #[cfg(feature = "toml")]
 mod file;
+mod section;
 mod values;
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use axum::http::StatusCode;
+use serde::{Deserialize, Deserializer};
 
 #[cfg(feature = "toml")]
 pub use self::file::ConfigError;
-use self::{
-    entry::PolicySection,
-    values::{Status, Text},
-};
+use self::{section::PolicySection, values::Text};
 use super::{GLOBAL, Spec};
 use crate::{
     client::{Cidr, Forwarding, Peer, Trust},
@@ -26,14 +25,21 @@ use crate::{
 ///
 /// Read one with `Config::from_toml` (feature `toml`), or through serde with a crate such as
 /// figment. The manual's page on configuration gives the format.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Clone, Debug, Default)]
 pub struct Config {
-    enabled: Option<bool>,
+    /// From the lowest up.
+    sources: Vec<Source>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename = "Config", expecting = "a table of limits and settings")]
+struct Source {
+    enabled: Option<Text<bool>>,
     allow: Option<Vec<Text<Cidr>>>,
-    ipv6_prefix: Option<u8>,
-    status: Option<Status>,
-    quota_headers: Option<QuotaHeaders>,
+    deny: Option<Vec<Text<Cidr>>>,
+    ipv6_prefix: Option<Text<u8>>,
+    status: Option<Text<StatusCode>>,
+    quota_headers: Option<Text<QuotaHeaders>>,
     proxy: Option<ProxySection>,
     global: Option<PolicySection>,
     policies: BTreeMap<String, PolicySection>,
@@ -48,7 +54,7 @@ struct ProxySection(Forwarding);
 struct ProxyFields {
     header: Text<axum::http::HeaderName>,
     trusted: Option<Vec<Text<Peer>>>,
-    hops: Option<usize>,
+    hops: Option<Text<usize>>,
 }
 
 impl TryFrom<ProxyFields> for ProxySection {
@@ -57,16 +63,35 @@ impl TryFrom<ProxyFields> for ProxySection {
     fn try_from(fields: ProxyFields) -> Result<Self, String> {
         let trust = match (fields.trusted, fields.hops) {
             (Some(peers), None) => Trust::peers(&Text::values(peers))?,
-            (None, Some(hops)) => Trust::hops(hops)?,
+            (None, Some(Text(hops))) => Trust::hops(hops)?,
             _ => return Err("give either `trusted` or `hops`".into()),
         };
         Ok(Self(Forwarding { header: fields.header.0, trust }))
     }
 }
 
+impl<'de> Deserialize<'de> for Config {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self { sources: vec![Source::deserialize(deserializer)?] })
+    }
+}
+
 impl Config {
+    /// Lays `other` over this config, as this one is laid over the code: environment variables over a file, say.
+    #[must_use]
+    pub fn merge(mut self, other: Self) -> Self {
+        self.sources.extend(other.sources);
+        self
+    }
+
     /// What this config leaves out stays as it is in `code`.
-    pub(crate) fn lay_over(self, mut code: Spec, problems: &mut Vec<Problem>) -> Spec {
+    pub(crate) fn lay_over(self, code: Spec, problems: &mut Vec<Problem>) -> Spec {
+        self.sources.into_iter().fold(code, |below, source| source.lay_over(below, problems))
+    }
+}
+
+impl Source {
+    fn lay_over(self, mut code: Spec, problems: &mut Vec<Problem>) -> Spec {
         for (name, entries) in self.policies {
             let policy = entries.lay_over(&name, code.policies.remove(&name), problems);
             code.policies.insert(name, policy);
@@ -75,12 +100,13 @@ impl Config {
             code.global = Some(entries.lay_over(GLOBAL, code.global, problems));
         }
         Spec {
-            enabled: self.enabled.unwrap_or(code.enabled),
+            enabled: self.enabled.map_or(code.enabled, |it| it.0),
             forwarding: self.proxy.map(|proxy| proxy.0).or(code.forwarding),
             allow: self.allow.map_or(code.allow, Text::values),
-            ipv6_prefix: self.ipv6_prefix.unwrap_or(code.ipv6_prefix),
+            deny: self.deny.map_or(code.deny, Text::values),
+            ipv6_prefix: self.ipv6_prefix.map_or(code.ipv6_prefix, |it| it.0),
             status: self.status.map_or(code.status, |status| status.0),
-            quota_headers: self.quota_headers.or(code.quota_headers),
+            quota_headers: self.quota_headers.map(|it| it.0).or(code.quota_headers),
             ..code
         }
     }

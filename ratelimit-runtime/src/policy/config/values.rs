@@ -2,12 +2,18 @@
 
 use std::{fmt, marker::PhantomData, str::FromStr, time::Duration};
 
-use axum::http::{HeaderName, StatusCode};
-use serde::{Deserialize, Deserializer, de};
+use axum::http::{HeaderName, Method, StatusCode};
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, DeserializeOwned, IntoDeserializer, Unexpected},
+};
 
 use crate::{
+    algorithm::Algorithm,
     client::{Cidr, Peer},
-    policy::Key,
+    policy::{Key, standard_method},
+    rejection::QuotaHeaders,
+    store::QueueOrder,
 };
 
 pub(super) trait FromText: Sized {
@@ -16,8 +22,13 @@ pub(super) trait FromText: Sized {
     fn from_text(text: &str) -> Option<Self>;
 }
 
-#[derive(Clone, Debug)]
+/// A number or a truth value may be in quotes or not, since some sources have only text.
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Text<T>(pub T);
+
+pub(super) fn value<T>(text: Option<Text<T>>) -> Option<T> {
+    text.map(|text| text.0)
+}
 
 impl<T> Text<T> {
     pub fn values(texts: Vec<Self>) -> Vec<T> {
@@ -37,12 +48,29 @@ impl<'de, T: FromText> Deserialize<'de> for Text<T> {
             }
 
             fn visit_str<E: de::Error>(self, text: &str) -> Result<Text<T>, E> {
-                let value = T::from_text(text.trim()).map(Text);
-                value.ok_or_else(|| E::invalid_value(de::Unexpected::Str(text), &self))
+                self.read(text.trim(), Unexpected::Str(text))
+            }
+
+            fn visit_u64<E: de::Error>(self, number: u64) -> Result<Text<T>, E> {
+                self.read(&number.to_string(), Unexpected::Unsigned(number))
+            }
+
+            fn visit_i64<E: de::Error>(self, number: i64) -> Result<Text<T>, E> {
+                self.read(&number.to_string(), Unexpected::Signed(number))
+            }
+
+            fn visit_bool<E: de::Error>(self, truth: bool) -> Result<Text<T>, E> {
+                self.read(&truth.to_string(), Unexpected::Bool(truth))
             }
         }
 
-        deserializer.deserialize_str(Visitor(PhantomData))
+        impl<T: FromText> Visitor<T> {
+            fn read<E: de::Error>(&self, text: &str, written: Unexpected<'_>) -> Result<Text<T>, E> {
+                T::from_text(text).map(Text).ok_or_else(|| E::invalid_value(written, self))
+            }
+        }
+
+        deserializer.deserialize_any(Visitor(PhantomData))
     }
 }
 
@@ -63,10 +91,32 @@ from_text! {
     Cidr: r#"an address, or a range such as "10.0.0.0/8""# by str::parse;
     Peer: r#"an address, a range such as "10.0.0.0/8", or "unix""# by str::parse;
     HeaderName: r#"a header name, such as "x-forwarded-for""# by str::parse;
+    StatusCode: "an HTTP status, such as 429" by str::parse;
+    Method: r#"a method, such as "POST""# by method;
+    u64: "a whole number" by str::parse;
+    usize: "a whole number" by str::parse;
+    u8: "a whole number up to 128" by str::parse;
+    bool: "true or false" by |text: &str| text.to_ascii_lowercase().parse();
+    Algorithm: r#""fixed_window", "sliding_window", "token_bucket" or "concurrency""# by variant;
+    QueueOrder: r#""oldest_first" or "newest_first""# by variant;
+    QuotaHeaders: r#""ietf_draft_10", "ietf_draft_12" or "x_ratelimit""# by variant;
+}
+
+/// In any case, and with hyphens or spaces for underscores.
+fn variant<T: DeserializeOwned>(text: &str) -> Result<T, de::value::Error> {
+    T::deserialize(text.to_ascii_lowercase().replace(['-', ' '], "_").into_deserializer())
+}
+
+/// Any word can be a method, so a typing mistake would limit nothing.
+fn method(text: &str) -> Result<Method, ()> {
+    const OTHERS: [&str; 9] =
+        ["QUERY", "PROPFIND", "PROPPATCH", "MKCOL", "COPY", "MOVE", "LOCK", "UNLOCK", "REPORT"];
+    let method = text.to_ascii_uppercase().parse().ok();
+    method.filter(|it: &Method| standard_method(it).is_some() || OTHERS.contains(&it.as_str())).ok_or(())
 }
 
 impl FromText for Key {
-    const EXPECTED: &str = r#""ip", "everyone", "route", "manual", "header:NAME" or "path:NAME", or up to 8 of them joined by "+" (both) and "|" (or else)"#;
+    const EXPECTED: &str = r#""ip", "everyone", "route", "method", "manual", "header:NAME" or "path:NAME", or up to 8 of them joined by "+" (both) and "|" (or else)"#;
 
     fn from_text(text: &str) -> Option<Self> {
         if text.matches(['+', '|']).count() >= 8 {
@@ -79,26 +129,15 @@ impl FromText for Key {
             return Some(Self::from_text(one)?.and(Self::from_text(other)?));
         }
         let (kind, name) = text.split_once(':').unwrap_or((text, ""));
-        match (kind.trim(), name.trim()) {
+        match (&*kind.trim().to_ascii_lowercase(), name.trim()) {
             ("ip", "") => Some(Self::ip()),
             ("everyone", "") => Some(Self::everyone()),
             ("route", "") => Some(Self::route()),
+            ("method", "") => Some(Self::method()),
             ("manual", "") => Some(Self::manual()),
             ("header", name) => HeaderName::from_str(name).is_ok().then(|| Self::header(name)),
             ("path", name) if !name.is_empty() => Some(Self::path_param(name)),
             _ => None,
         }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(try_from = "u16")]
-pub(super) struct Status(pub StatusCode);
-
-impl TryFrom<u16> for Status {
-    type Error = String;
-
-    fn try_from(code: u16) -> Result<Self, String> {
-        StatusCode::from_u16(code).map(Self).map_err(|_| format!("{code} is not an HTTP status"))
     }
 }

@@ -1,18 +1,4 @@
-//! What the macros' output refers to. Not part of the public API.
-
-use axum::response::IntoResponse;
-pub use axum::{extract::Request, handler::Handler, response::Response};
-pub use inventory;
-pub use ratelimit_macros::rate_limited;
-
-#[cfg(feature = "aide")]
-pub use aide;
-
-pub use crate::{
-    __ratelimit_if_aide as if_aide,
-    http::HandlerFuture,
-    limiter::{Declaration, Listed, NameList, Use},
-};
+//! Checks policy names at compile time.
 
 /// Declares every policy name that this crate's handlers may use, so that any other is a compile
 /// error. It goes at the crate root.
@@ -56,21 +42,6 @@ macro_rules! policies {
             }
         }
     };
-}
-
-/// Keeps its input only with the feature `aide`, which the user's crate cannot ask about.
-#[cfg(feature = "aide")]
-#[doc(hidden)]
-#[macro_export]
-macro_rules! __ratelimit_if_aide {
-    ($($item:tt)*) => { $($item)* };
-}
-
-#[cfg(not(feature = "aide"))]
-#[doc(hidden)]
-#[macro_export]
-macro_rules! __ratelimit_if_aide {
-    ($($item:tt)*) => {};
 }
 
 /// What `policies!` leaves at the crate root.
@@ -151,27 +122,3 @@ impl Message {
         }
     }
 }
-
-#[inline]
-pub fn boxed<R>(future: impl Future<Output = R> + Send + 'static) -> HandlerFuture<R> {
-    Box::pin(future)
-}
-
-#[inline]
-pub fn boxed_response(future: impl Future<Output: IntoResponse> + Send + 'static) -> HandlerFuture<Response> {
-    Box::pin(async { future.await.into_response() })
-}
-
-/// `IsFuture::<T>::ANSWER` is the inherent constant if `T` is a future, and the trait's if not.
-#[derive(Debug)]
-pub struct IsFuture<T: ?Sized>(std::marker::PhantomData<T>);
-
-impl<T: Future + ?Sized> IsFuture<T> {
-    pub const ANSWER: bool = true;
-}
-
-pub trait IsNoFuture {
-    const ANSWER: bool = false;
-}
-
-impl<T: ?Sized> IsNoFuture for IsFuture<T> {}

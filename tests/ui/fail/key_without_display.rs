@@ -1,0 +1,6 @@
+#[ratelimit_runtime::enable_rate_limiting("otp", key = ids, cost = "one".to_string())]
+async fn send(axum::Json(ids): axum::Json<Vec<u64>>) {
+    drop(ids);
+}
+
+fn main() {}
