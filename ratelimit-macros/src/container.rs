@@ -4,15 +4,15 @@ use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote};
 use syn::{
     Attribute, Block, Error, ImplItem, Item, ItemImpl, ItemMod, Macro, MetaList, Result, ReturnType,
-    Signature, TraitItem, TraitItemFn, Visibility, parse_quote, spanned::Spanned,
+    Signature, TraitItem, TraitItemFn, Type, Visibility, parse_quote, spanned::Spanned,
 };
 
 use crate::{
+    confirmation::confirm,
     declaration::{Declaration, Inherited, Kind},
     mentions::{self, Calls, Mentions, Reach},
     registration::check_names,
     shape::{self, Shape},
-    signature::has_impl_trait,
 };
 
 pub fn expand(declaration: &Declaration, mut item: Item) -> Result<TokenStream> {
@@ -246,7 +246,7 @@ fn hand_down(
 fn is_helper(declaration: &Declaration, signature: &Signature, body: &mut Block) -> bool {
     let shape = shape::of(signature);
     if let Shape::HelperUnless(test, ty) = shape {
-        shape::confirm(&declaration.runtime(), ["is_helper", test], ty, signature, body);
+        confirm(&declaration.runtime(), ["is_helper", test], ty, body);
     }
     !matches!(shape, Shape::Handler)
 }
@@ -265,10 +265,10 @@ fn confirm_no_routers(declaration: &Declaration, members: &mut [Member<'_>], rea
         let body = block.to_token_stream();
         let calls = |other: &&Signature| Mentions::of(body.clone(), &other.ident, reach, Calls::All).called;
         if let ReturnType::Type(_, ty) = &sig.output
-            && !has_impl_trait(ty)
+            && !matches!(**ty, Type::Never(_))
             && (mentions::inline_handler(body.clone()).is_some() || handlers.iter().any(calls))
         {
-            shape::confirm(&declaration.runtime(), ["is_no_router", "routes"], ty, sig, block);
+            confirm(&declaration.runtime(), ["is_no_router", "routes"], ty, block);
         }
     }
 }

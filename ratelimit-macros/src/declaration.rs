@@ -11,7 +11,7 @@ use syn::{
     spanned::Spanned,
 };
 
-const MAX_COST: u64 = 1_000_000_000;
+const MAX_COST: u64 = 1_000_000_000_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {

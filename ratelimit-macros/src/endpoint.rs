@@ -10,7 +10,7 @@ use crate::{
     mentions,
     registration::register,
     signature::{Argument, HandlerSignature},
-    supplier::supplier,
+    supplier::{excuse_unused, supplier},
 };
 
 struct Endpoint<'a> {
@@ -24,7 +24,8 @@ struct Endpoint<'a> {
 
 pub fn expand(declaration: &Declaration, function: &Function) -> Result<TokenStream> {
     let name = &function.sig.ident;
-    let signature = HandlerSignature::new(&function.sig)?;
+    let mut signature = HandlerSignature::new(&function.sig)?;
+    excuse_unused(declaration, &mut signature.arguments);
     let mut preamble = register(declaration, name, &signature.arguments);
     // A constant would turn the body's own variables of that name into patterns. But where the
     // body calls the name, it means another function.

@@ -1,5 +1,6 @@
 //! The attributes of `ratelimit-runtime`. Depend on that crate, which re-exports them.
 
+mod confirmation;
 mod container;
 mod declaration;
 mod endpoint;

@@ -146,15 +146,19 @@ pub fn inline_handler(tokens: TokenStream) -> Option<Span> {
     })
 }
 
-/// Whether there is a call like `.route("/", get(…))`.
+/// Whether there is a call like `.route("/", get(…))`, or like `get(|| …)`.
 pub fn adds_route(tokens: TokenStream) -> bool {
     let tokens: Vec<_> = tokens.into_iter().collect();
     tokens.iter().enumerate().any(|(at, token)| {
         let TokenTree::Group(group) = token else { return false };
         let is_route =
             matches!(&tokens[..at], [.., dot, name] if is_punct(dot, '.') && is_word(name, "route"));
+        let is_routing = matches!(&tokens[..at], [before @ .., name]
+            if ROUTING.iter().any(|it| is_word(name, it)) && !before.last().is_some_and(|it| is_punct(it, '.')));
+        let starts_closure = |it: TokenTree| is_punct(&it, '|') || is_word(&it, "move") || is_word(&it, "async");
         let method_router = group.stream().into_iter().skip_while(|token| !is_punct(token, ','));
         (is_route && has_word(method_router.collect(), |word| word == "any" || ROUTING.contains(&word)))
+            || is_routing && group.stream().into_iter().next().is_some_and(starts_closure)
             || adds_route(group.stream())
     })
 }

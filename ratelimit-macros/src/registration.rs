@@ -16,7 +16,8 @@ pub fn register(declaration: &Declaration, name: &Ident, arguments: &[Argument])
         let (names, has_key, has_cost) =
             (&named.names, named.key.is_some(), named.computed_cost(arguments).is_some());
         let cost = named.cost.as_ref().filter(|_| !has_cost).map_or_else(|| quote!(1), |cost| quote!(#cost));
-        let rest = quote!(cost: #cost, attribute: #attribute, has_key: #has_key, has_cost: #has_cost);
+        let is_metered = named.cost.is_some();
+        let rest = quote!(cost: #cost, is_metered: #is_metered, attribute: #attribute, has_key: #has_key, has_cost: #has_cost);
         quote!(#(#runtime::__private::Use { policy: #names, #rest }),*)
     });
     let listing = inherited.is_none_or(|inherited| inherited.listed).then(

@@ -1,86 +1,55 @@
 //! Why axum could not route a function, as far as its signature tells.
 //!
-//! A type's name only ever suggests a reason. The compiler then [confirms](confirm) it, so a
-//! wrong guess is an error, and never a handler that is left unlimited.
+//! A type's name only ever suggests a reason. The compiler then [confirms](crate::confirmation) it,
+//! so a wrong guess is an error, and never a handler that is left unlimited.
 
-use proc_macro2::TokenStream;
-use quote::{ToTokens, quote, quote_spanned};
+use quote::ToTokens;
 use syn::{
-    Block, FnArg, GenericArgument, Ident, Path, PathArguments, PathSegment, ReturnType, Signature, Stmt,
-    Type, parse_quote, spanned::Spanned,
+    FnArg, GenericArgument, PathArguments, PathSegment, ReturnType, Signature, Type, TypeParamBound,
+    WherePredicate,
 };
 
-use crate::{
-    mentions::has_word,
-    signature::{function_taking, has_impl_trait},
-};
+use crate::{mentions::has_word, signature::has_impl_trait};
 
 const PRIMITIVES: &str = "bool char f32 f64 i8 i16 i32 i64 i128 isize u8 u16 u32 u64 u128 usize";
 const NO_EXTRACTORS: &str = "BoxError Vec HashMap Duration";
 const NO_RESPONSES: &str = "Option HashMap BTreeMap HashSet Duration Router";
-const PLAIN_TRAITS: &str = "AsRef DeserializeOwned Display Fn FnMut FnOnce Future Into IntoIterator Iterator Serialize Stream ToString";
+const PLAIN_TRAITS: &str = "AsRef Clone Copy Debug Default Deserialize DeserializeOwned Display Eq Fn FnMut FnOnce Future Hash \
+                            Into IntoIterator Iterator Send Serialize Sized Stream Sync ToString";
 
 pub enum Shape<'a> {
     Handler,
-    /// It takes `self`, a borrow or an `impl Trait`, or returns nothing.
+    /// It takes `self` or an `impl Trait`, or returns nothing.
     Helper,
     /// A helper, unless this method of the runtime's `Probe` holds for this type.
     HelperUnless(&'static str, &'a Type),
 }
 
 pub fn of(signature: &Signature) -> Shape<'_> {
-    let mut suggested = None;
-    for (place, input) in signature.inputs.iter().enumerate() {
-        let FnArg::Typed(typed) = input else { return Shape::Helper };
-        let (ty, is_last) = (&*typed.ty, place + 1 == signature.inputs.len());
-        match ty {
-            Type::Reference(it) if it.lifetime.as_ref().is_none_or(|it| it.ident != "static") => {
-                return Shape::Helper;
-            }
-            Type::ImplTrait(_) => return Shape::Helper,
-            // Middleware takes the whole request, and then more.
-            _ if !is_last && is_among(ty, "Request") => {
-                suggested = suggested.or(Some(("extracts_parts", ty)));
-            }
-            _ if !seems_to_extract(ty, signature) => suggested = suggested.or(Some(("extracts", ty))),
-            _ => {}
+    let mut arguments = Vec::new();
+    for input in &signature.inputs {
+        match input {
+            FnArg::Typed(typed) if !has_impl_trait(&typed.ty) => arguments.push(&*typed.ty),
+            _ => return Shape::Helper,
         }
     }
-    match (suggested, &signature.output, signature.asyncness) {
-        (_, ReturnType::Default, None) => Shape::Helper,
-        (_, ReturnType::Type(_, ty), None) if !seems_future(ty) => Shape::HelperUnless("is_future", ty),
-        (Some((test, ty)), ..) => Shape::HelperUnless(test, ty),
-        (_, ReturnType::Type(_, ty), Some(_)) if !seems_to_respond(ty) => Shape::HelperUnless("responds", ty),
+    // Middleware takes the whole request, and then more.
+    if let [.., request, next] = arguments[..]
+        && is_among(next, "Next")
+        && last_segment(request).is_some_and(|it| it.ident.to_string().contains("Req"))
+    {
+        return Shape::HelperUnless("extracts_parts", request);
+    }
+    if let Some(argument) = arguments.into_iter().find(|ty| !seems_to_extract(ty, signature)) {
+        return Shape::HelperUnless("extracts", argument);
+    }
+    match (&signature.output, signature.asyncness) {
+        (ReturnType::Default, None) => Shape::Helper,
+        (ReturnType::Type(_, ty), _) if matches!(**ty, Type::Never(_)) => Shape::Helper,
+        (ReturnType::Type(_, ty), None) if !seems_future(ty) => Shape::HelperUnless("is_future", ty),
+        (ReturnType::Type(_, ty), Some(_)) if !seems_to_respond(ty) => Shape::HelperUnless("responds", ty),
         _ => Shape::Handler,
     }
-}
-
-/// Adds to a body what fails to compile if `test` holds for `ty`. `verdict` words the error.
-pub fn confirm(
-    runtime: &Path,
-    [verdict, test]: [&str; 2],
-    ty: &Type,
-    signature: &Signature,
-    body: &mut Block,
-) {
-    let [helpers, verdict, test] = ["__helpers", verdict, test].map(|name| Ident::new(name, ty.span()));
-    let value = quote!(__value);
-    let check = quote_spanned!(ty.span()=> #helpers::#verdict(#helpers::probe(#value).#test()));
-    let check = if has_impl_trait(ty) {
-        function_taking(ty.clone(), &signature.generics, &check)
-    } else {
-        quote!(let _ = |#value: &#ty| #check;)
-    };
-    let statement = parse_quote! {
-        #[allow(unused, clippy::all, clippy::pedantic)]
-        {
-            use #runtime::__private::helpers::{self as #helpers, Otherwise as _};
-            #check
-        }
-    };
-    // Lints object to items after a statement.
-    let items = body.stmts.iter().take_while(|statement| matches!(statement, Stmt::Item(_))).count();
-    body.stmts.insert(items, statement);
 }
 
 fn seems_future(ty: &Type) -> bool {
@@ -93,35 +62,50 @@ fn seems_future(ty: &Type) -> bool {
     has_word(tokens, |word| word.ends_with("Future") || word == "Ready")
 }
 
-fn seems_to_extract(ty: &Type, signature: &Signature) -> bool {
-    let Signature { generics, .. } = signature;
-    if generics.type_params().any(|param| last_segment(ty).is_some_and(|it| it.ident == param.ident)) {
-        return !seem_plain(
-            &[generics.to_token_stream(), generics.where_clause.to_token_stream()].into_iter().collect(),
-        );
+fn seems_to_extract(ty: &Type, Signature { generics, .. }: &Signature) -> bool {
+    if let Some(param) =
+        generics.type_params().find(|it| last_segment(ty).is_some_and(|own| own.ident == it.ident))
+    {
+        let predicates = generics.where_clause.iter().flat_map(|clause| &clause.predicates);
+        let added = predicates.filter_map(|predicate| match predicate {
+            WherePredicate::Type(it) if last_segment(&it.bounded_ty)?.ident == param.ident => {
+                Some(&it.bounds)
+            }
+            _ => None,
+        });
+        return !are_plain(added.flatten().chain(&param.bounds));
     }
-    matches!(ty, Type::Path(_) | Type::Group(_) | Type::Tuple(_) | Type::Macro(_) | Type::Paren(_))
-        && !is_among(ty, PRIMITIVES)
-        && !is_among(ty, NO_EXTRACTORS)
+    match ty {
+        Type::Reference(it) => {
+            it.lifetime.as_ref().is_some_and(|it| it.ident == "static") && !is_among(&it.elem, "str")
+        }
+        Type::Array(_) | Type::FnPtr(_) | Type::Ptr(_) => false,
+        _ => !is_among(ty, PRIMITIVES) && !is_among(ty, NO_EXTRACTORS),
+    }
 }
 
 fn seems_to_respond(ty: &Type) -> bool {
-    if let Type::ImplTrait(_) = ty {
-        return !seem_plain(&ty.to_token_stream());
-    }
-    let arguments = last_segment(ty).map(type_arguments).unwrap_or_default();
-    match arguments[..] {
-        // An alias with one argument may wrap it in anything.
-        [ok, _] if is_among(ty, "Result") => seems_to_respond(ok),
-        [item] if is_among(ty, "Vec") => is_among(item, "u8"),
+    let is_foreign =
+        || has_word(ty.to_token_stream(), |word| ["io", "fmt", "anyhow", "eyre", "sqlx"].contains(&word));
+    match (ty, &last_segment(ty).map(type_arguments).unwrap_or_default()[..]) {
+        (Type::ImplTrait(opaque), _) => !are_plain(&opaque.bounds),
+        // The app's own alias with one argument may wrap that in anything.
+        (_, [ok, rest @ ..]) if is_among(ty, "Result") && (!rest.is_empty() || is_foreign()) => {
+            seems_to_respond(ok)
+        }
+        (_, [item]) if is_among(ty, "Vec") => is_among(item, "u8"),
         _ => !is_among(ty, PRIMITIVES) && !is_among(ty, NO_RESPONSES),
     }
 }
 
 /// Whether bounds are for some other use than extracting or responding.
-fn seem_plain(bounds: &TokenStream) -> bool {
-    has_word(bounds.clone(), |word| PLAIN_TRAITS.split(' ').any(|name| name == word))
-        && !has_word(bounds.clone(), |word| word.starts_with("FromRequest") || word.ends_with("Response"))
+fn are_plain<'a>(bounds: impl IntoIterator<Item = &'a TypeParamBound>) -> bool {
+    bounds.into_iter().all(|bound| match bound {
+        TypeParamBound::Trait(it) => {
+            it.path.segments.last().is_some_and(|it| PLAIN_TRAITS.split(' ').any(|name| it.ident == name))
+        }
+        _ => true,
+    })
 }
 
 fn is_among(ty: &Type, names: &str) -> bool {

@@ -69,7 +69,7 @@ impl HandlerSignature {
         let yields =
             if signature.asyncness.is_some() { Some(returns.clone()) } else { future_output(&returns) };
         let yields = yields.filter(|ty| !has_impl_trait(ty));
-        let bounds = has_impl_trait(&returns).then(|| function_taking(returns.clone(), &generics, &quote!()));
+        let bounds = has_impl_trait(&returns).then(|| bounds_function(returns.clone(), &generics));
         InferImplTraits.visit_type_mut(&mut returns);
         Ok(Self { generics, arguments, returns, yields, bounds })
     }
@@ -117,15 +117,14 @@ pub fn has_impl_trait(ty: &Type) -> bool {
     has_word(ty.to_token_stream(), |word| word == "impl")
 }
 
-/// A nested function `__returns`, whose `body` has a reference `__value` to the return type. Among
-/// arguments, `impl Trait` declares a type parameter with the same bounds.
-pub fn function_taking(mut returns: Type, generics: &Generics, body: &TokenStream) -> TokenStream {
+/// Among arguments, `impl Trait` declares a type parameter with the same bounds.
+fn bounds_function(mut returns: Type, generics: &Generics) -> TokenStream {
     let mut detach = Detach { generics, parameters: Vec::new() };
     detach.visit_type_mut(&mut returns);
     let parameters = detach.parameters;
     quote! {
-        #[allow(unused_parens, dead_code)]
-        fn __returns<#(#parameters),*>(__value: &(#returns)) { #body }
+        #[allow(unused_parens)]
+        fn __returns<#(#parameters),*>(_: &(#returns)) {}
     }
 }
 

@@ -27,6 +27,19 @@ impl Use {
     }
 }
 
+/// An argument may be there only for a key or a cost, which is no reason for a warning.
+pub fn excuse_unused(declaration: &Declaration, arguments: &mut [Argument]) {
+    let written: TokenStream =
+        declaration.uses.iter().map(|Use { key, cost, .. }| quote!(#key #cost)).collect();
+    // It may be named inside a format string.
+    let written = written.to_string();
+    for argument in arguments.iter_mut().filter(|_| !written.is_empty()) {
+        if borrowing(&argument.pattern).1.iter().any(|name| written.contains(&name.to_string())) {
+            argument.attrs.push(syn::parse_quote!(#[allow(unused_variables)]));
+        }
+    }
+}
+
 /// An `Option` of a function that borrows the arguments, and leaves them for the body.
 pub fn supplier(declaration: &Declaration, arguments: &[Argument], runtime: &Path) -> TokenStream {
     let expressions = || declaration.uses.iter().map(|it| (it.key.as_ref(), it.computed_cost(arguments)));
@@ -40,7 +53,12 @@ pub fn supplier(declaration: &Declaration, arguments: &[Argument], runtime: &Pat
             (argument.conditions(), &argument.ty, borrowing(&argument.pattern));
         let copies = names.iter().filter(|name| has_word(written.clone(), |word| **name == word));
         let copies = copies.map(|name| quote!(#conditions let #name = (&__support::Binding(#name)).get();));
-        quote!(#conditions let #pattern: &#ty = __arguments.next()?.downcast_ref()?; #(#copies)*)
+        quote! {
+            #conditions let ::core::option::Option::Some(#pattern) = __arguments.next().and_then(|it| it.downcast_ref::<#ty>()) else {
+                return #runtime::__private::smallvec![];
+            };
+            #(#copies)*
+        }
     });
     // The spans put a type error on the user's expression.
     let supplied = expressions().map(|(key, cost)| {
@@ -62,7 +80,7 @@ pub fn supplier(declaration: &Declaration, arguments: &[Argument], runtime: &Pat
                 use #runtime::__private::arguments::{self as __support, Borrowed as _, Copied as _};
                 let mut __arguments = __arguments.iter();
                 #(#bindings)*
-                ::core::option::Option::Some(#runtime::__private::smallvec![#(#supplied),*])
+                #runtime::__private::smallvec![#(#supplied),*]
             }
         )
     }

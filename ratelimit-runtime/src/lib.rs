@@ -26,6 +26,8 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `toml` | `Config::from_toml` |
+//! | `calendar` | `Limit::calendar`, for quotas by the day or the month in any time zone |
+//! | `file` | `FileStore`, to keep one process's usage across restarts |
 //! | `redis` | `RedisStore`, to share limits between processes |
 //! | `redis-tls` | The same with `rediss://` URLs, through rustls |
 //! | `metrics` | `Metrics`, an [`Observer`] for versions 0.24 and 0.25 of the `metrics` crate |
@@ -55,10 +57,14 @@ pub mod __private;
 
 pub use ratelimit_macros::{disable_rate_limiting, enable_rate_limiting};
 
+#[cfg(feature = "calendar")]
+pub use crate::algorithm::Period;
 #[cfg(feature = "metrics")]
 pub use crate::observe::Metrics;
 #[cfg(feature = "toml")]
 pub use crate::policy::ConfigError;
+#[cfg(feature = "file")]
+pub use crate::store::{FileError, FileStore};
 #[cfg(feature = "redis")]
 pub use crate::store::{OnOutage, RedisError, RedisServers, RedisStore};
 pub use crate::{
@@ -67,7 +73,10 @@ pub use crate::{
     error::{BuildError, HandlerInfo, LimitError, Problem},
     http::{ClientIp, Endpoint, GroupLayer, RateLimitLayer, RateLimitService, ResponseFuture},
     keyed::{KeyedLimiter, Permit},
-    limiter::{Builder, ManualKey, PolicyHandle, PolicyInfo, PolicyTable, RateLimiter, Reservation},
+    limiter::{
+        Builder, LimitUsage, ManualKey, PolicyHandle, PolicyInfo, PolicyTable, RateLimiter, Reservation,
+        Store,
+    },
     observe::{Event, Observer, Outcome},
     policy::{Config, IntoPolicy, Key, Limit, Policy},
     rejection::{QuotaHeaders, Rejection},

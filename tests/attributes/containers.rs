@@ -303,6 +303,18 @@ mod misleading_names {
         1..3
     }
 
+    pub fn stop() -> ! {
+        panic!()
+    }
+
+    pub fn words<'a, T: AsRef<str>>(text: &'static [&'a T]) -> impl Iterator<Item = &'a T> + use<'a, T> {
+        text.iter().copied()
+    }
+
+    pub async fn read<T>(_: T) -> std::io::Result<impl Iterator<Item = u8>> {
+        Ok(1..3)
+    }
+
     pub fn label() -> impl std::fmt::Display {
         "label"
     }
@@ -316,4 +328,9 @@ async fn a_types_name_leaves_no_handler_unlimited() {
         assert_eq!(passes(route).await, 1);
     }
     assert_eq!((numbers().await.sum::<u8>(), label().to_string()), (3, "label".into()));
+    assert_eq!(
+        (misleading_names::read(7).await.unwrap().count(), misleading_names::words(&[&"a"]).count()),
+        (2, 1)
+    );
+    assert!(std::panic::catch_unwind(|| misleading_names::stop()).is_err());
 }

@@ -42,8 +42,8 @@ fn an_unknown_name_is_reported_with_its_handler_place_and_nearest_name() {
 #[test]
 fn every_problem_is_reported_at_once() {
     let error = RateLimiter::builder()
-        .global(Limit::fixed_window(0, Duration::ZERO).per_ip())
-        .global(Limit::fixed_window(0, Duration::ZERO).per_ip())
+        .global(Limit::fixed_window(1 << 40, Duration::ZERO).per_ip())
+        .global(Limit::fixed_window(1 << 40, Duration::ZERO).per_ip())
         .policy("once", per_minute(1))
         .policy("once", per_minute(2))
         .policy("two words", per_minute(1))
@@ -63,7 +63,7 @@ fn every_problem_is_reported_at_once() {
         r#"the policy "once" is declared more than once"#,
         r#""two words" cannot name a policy"#,
         r#""global" cannot name a policy"#,
-        r#"policy "global": `limit` is 0, and must be from 1 to 1000000000"#,
+        r#"policy "global": `limit` is 1099511627776, and must be from 0 to 1000000000000"#,
         r#"policy "global": `window` is 0s, and must be from 1 ms to 366 days"#,
         r#"the key "header:no spaces" does not name a header"#,
         r#"policy "also-queued": only one of its limits may have a queue"#,

@@ -8,18 +8,24 @@ use std::{
     time::{Duration, Instant},
 };
 
-use axum::{Router, extract::Path, http::StatusCode, routing::get};
+use axum::{
+    Router,
+    extract::Path,
+    http::{StatusCode, request::Parts},
+    routing::get,
+};
 use fastrand::Rng;
-use ratelimit_runtime::{Config, RateLimiter, RedisStore};
+use ratelimit_runtime::{Builder, Config, Limit, RateLimiter, RedisStore, Reservation};
 use tokio::{task::JoinSet, time::sleep};
 
 use crate::{
     process::{eventually, wait_until},
     redis::{Redis, Seen, builder, patient},
     relay::Relay,
-    support::{ALGORITHMS, Client},
+    support::{Client, DAY},
 };
 
+const ALGORITHMS: [&str; 4] = ["fixed_window", "sliding_window", "token_bucket", "calendar"];
 /// Above any limit, so that it is never the tightest.
 const AT_ONCE: usize = 400;
 /// At most this many of a client's requests are under way at one moment.
@@ -62,15 +68,27 @@ impl Limits {
         };
         let burst =
             self.has_burst_limit.then(|| limit("sliding_window", "limit = 9999\nwindow = '1s'".into()));
+        let span = if self.algorithm == "calendar" {
+            "period = 'year'".into()
+        } else {
+            format!("window = '{}d'", self.days)
+        };
         let main = limit(
             self.algorithm,
             format!(
-                "limit = {}\nwindow = '{}d'\ncount_statuses = [401]\nmax_wait = '200ms'",
-                self.count, self.days
+                "name = 'main'\nlimit = {}\n{span}\ncount_statuses = [401]\nmax_wait = '200ms'",
+                self.count
             ),
         );
         let text = burst.unwrap_or_default() + &main + &limit("concurrency", format!("limit = {AT_ONCE}"));
         Config::from_toml(&text).unwrap()
+    }
+
+    /// Modest clients' requests are estimated at two, and all are settled at one.
+    fn declare(self, store: RedisStore) -> Builder {
+        let estimate = |request: &Parts| 1 + u64::from(request.headers.contains_key("modest"));
+        let main = Limit::fixed_window(1, DAY).named("main").per_ip().cost(estimate);
+        builder(store).policy("p", main).config(self.config())
     }
 
     /// What the greedy client has used, as every replica knows, before the trouble starts.
@@ -80,7 +98,7 @@ impl Limits {
 
     /// Rules with the same one share a counter while they take turns.
     fn counter(self) -> (u64, bool) {
-        (self.days, self.algorithm == "token_bucket")
+        (if self.algorithm == "calendar" { 0 } else { self.days }, self.algorithm == "token_bucket")
     }
 }
 
@@ -105,14 +123,15 @@ impl Replica {
     async fn start(redis: &Redis, limits: Limits, luck: u64) -> Self {
         let (relay, seen) = (Relay::to(redis.port, luck), Seen::default());
         let store = RedisStore::connect(relay.url()).await.unwrap().deadline(DEADLINE);
-        let limiter = builder(store).config(limits.config()).observer(seen.clone()).build().unwrap();
+        let limiter = limits.declare(store).observer(seen.clone()).build().unwrap();
         Self { relay, app: serve(&limiter), limiter, seen, limits: limits.into() }
     }
 }
 
 fn serve(limiter: &RateLimiter) -> Router {
-    let answer = async |Path((status, millis)): Path<(u16, u64)>| {
+    let answer = async |reservation: Reservation, Path((status, millis)): Path<(u16, u64)>| {
         sleep(Duration::from_millis(millis)).await;
+        reservation.settle(1);
         StatusCode::from_u16(status).unwrap()
     };
     Router::new().route("/{status}/{millis}", get(answer)).route_layer(limiter.policy_layer("p").unwrap())
@@ -127,7 +146,8 @@ impl Run {
     async fn visit(&self, who: Who, replica: usize, status: u16, millis: u64) -> u16 {
         let Replica { app, limits, .. } = &self.replicas[replica];
         let (began, counter) = (Instant::now(), limits.lock().unwrap().counter());
-        let status = app.get(&format!("/{status}/{millis}")).from(&who.address()).status().await;
+        let call = app.get(&format!("/{status}/{millis}")).from(&who.address());
+        let status = if who == Who::Modest { call.header("modest", "") } else { call }.status().await;
         self.visits.lock().unwrap().push(Visit { who, replica, began, counter, status });
         status
     }
@@ -265,7 +285,7 @@ fn check_what_passed(run: &Run, (damage, limits): &(Damage, Limits), case: &str)
 }
 
 async fn check_the_aftermath(run: &Run, redis: &Redis, (damage, limits): &(Damage, Limits), case: &str) {
-    let auditor = builder(patient(&redis.url()).await).config(limits.config()).build().unwrap();
+    let auditor = limits.declare(patient(&redis.url()).await).build().unwrap();
     let handle = auditor.handle("p").unwrap();
     let has_leases = || redis.keys().iter().any(|key| key.contains(":c0:") || key.contains(":pending:"));
     let (start, last_loss) = (Instant::now(), damage.losses.last());
@@ -349,7 +369,8 @@ async fn run(seed: u64) {
         // An idle replica finds out what became of its connection when it next asks.
         let handle = limiter.handle("p").unwrap();
         eventually("it shares again", async || {
-            handle.reset("").await.is_ok() && seen.states().last() == Some(&true)
+            handle.reset(std::net::IpAddr::from([192, 0, 2, 99])).await.is_ok()
+                && seen.states().last() == Some(&true)
         })
         .await;
     }

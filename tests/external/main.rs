@@ -3,6 +3,8 @@
 //! `REDIS_SERVER` names another server to test with, such as `valkey-server`.
 
 mod ahead;
+mod calendar;
+mod crashes;
 mod deployments;
 mod deploys;
 mod faults;
@@ -23,6 +25,7 @@ mod in_redis {
     mod arguments;
     mod behaviour;
     mod counters;
+    mod metering;
     mod pending;
 
     use std::sync::atomic::{AtomicU32, Ordering::Relaxed};

@@ -7,7 +7,7 @@ use axum::{
     http::{HeaderValue, request::Parts},
     middleware::map_response,
     response::Response,
-    routing::get,
+    routing::{any, get},
 };
 use ratelimit_runtime::{Builder, Key, Limit, Policy, QuotaHeaders, RateLimiter, Rejection};
 
@@ -24,7 +24,7 @@ fn serve(builder: Builder) -> Router {
         response.headers_mut().insert("x-inner", HeaderValue::from_static("kept"));
         response
     };
-    let app = Router::new().route("/", get(async move || handle.acquire("ada").await.map(drop)));
+    let app = Router::new().route("/", any(async move || handle.acquire("ada").await.map(drop)));
     app.layer(map_response(mark)).layer(limiter.layer())
 }
 
@@ -58,6 +58,14 @@ async fn its_wait_covers_the_limits_that_the_request_had_passed() {
     assert_eq!(app.get("/").status().await, 200);
 }
 
+#[tokio::test(start_paused = true)]
+async fn for_a_grpc_call_it_is_resource_exhausted() {
+    let call = serve(builder!()).post("/").header("content-type", "application/grpc");
+    assert_eq!(call.clone().await.header("grpc-status"), None);
+    let answer = call.await;
+    assert_eq!((answer.status, answer.header("grpc-status")), (200, Some("8")));
+}
+
 fn globally(policy: Policy) -> (RateLimiter, Router) {
     let limiter = builder!().global(policy).build().unwrap();
     (limiter.clone(), Router::new().route("/{id}", get(ok)).layer(limiter.layer()))
@@ -77,6 +85,8 @@ async fn text_reaches_a_requests_counter_or_is_an_error() {
     let once = |key| Limit::fixed_window(1, MINUTE).per(key);
     let cases = [
         (once(Key::ip()), "203.0.113.1", false),
+        (once(Key::header("absent").or(Key::ip())), "203.0.113.1", false),
+        (once(Key::header("absent")).and(per_minute(1)), "203.0.113.1", false),
         (once(Key::header("authorization").and(Key::route())), "Bearer k", false),
         (once(Key::header("authorization").and(Key::ip())), "Bearer k", false),
         (once(Key::header("authorization")).and(per_minute(9)), "bearer  k", true),

@@ -197,7 +197,7 @@ async fn a_reload_that_is_invalid_or_drops_what_is_in_use_changes_nothing() {
         &FULL[FULL.find("[policies.login]").unwrap()..]
     );
     let cases = [
-        (FULL.replace("limit = 60", "limit = 0").replace("limit = 1\n", "limit = 9\n"), "`limit` is 0"),
+        (FULL.replace("burst = 120", "burst = 0").replace("limit = 1\n", "limit = 9\n"), "`burst` is 0"),
         (FULL.replace("policies.login", "policies.signin"), r#"uses the policy "login""#),
         (FULL.replace("policies.spare", "policies.other"), r#"a group or a handle uses the policy "spare""#),
         (without_global, r#""global": the new config drops it"#),

@@ -1,9 +1,11 @@
 //! The limiter in an axum app, in process and on the test clock.
 
 mod by_hand;
+mod calendar;
 mod client_address;
 mod config;
 mod config_files;
+mod file;
 mod grpc;
 mod keys;
 mod lifting;
@@ -21,6 +23,7 @@ mod in_memory {
     mod arguments;
     mod behaviour;
     mod counters;
+    mod metering;
     mod pending;
 
     async fn builder() -> ratelimit_runtime::Builder {

@@ -30,12 +30,15 @@ fn a_key_and_a_place_for_it_must_come_together() {
         (build(once(Key::manual()), once(Key::ip().and(Key::manual()))), "must give `key = …`"),
         (sound().global(once(Key::manual())), "nothing can supply"),
         (sound().global(per_minute(1).anonymous(per_minute(1))), "must follow a `plan_for`"),
-        (sound().global(Policy::plan_for(|(): &()| per_minute(1)).anonymous(per_minute(0))), "`limit`"),
+        (
+            sound().global(Policy::plan_for(|(): &()| per_minute(1)).anonymous(per_minute(u64::MAX))),
+            "`limit`",
+        ),
         (sound().global(per_minute(1).methods([])), "`methods` is empty"),
     ];
     for (builder, expected) in cases {
         let error = builder.build().unwrap_err();
-        assert!(error.problems().len() == 1 && error.to_string().contains(expected), "{error}");
+        assert!(error.problems().iter().all(|problem| problem.to_string().contains(expected)), "{error}");
     }
 
     let limiter = sound().policy("group", per_minute(1)).build().unwrap();
@@ -62,4 +65,20 @@ async fn a_type_that_a_handler_never_gets_is_warned_of() {
     let limiter = builder!().policy("keyed", Policy::unlimited()).policy("bare", by_id).build().unwrap();
     assert_eq!(Router::new().route("/", get(bare)).layer(limiter.layer()).get("/").passes_of(3).await, 1);
     logs.only("have middleware insert a `u8`");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_is_never_taken_for_what_middleware_inserts() {
+    #[enable_rate_limiting("bare")]
+    async fn echo(body: String) -> String {
+        body
+    }
+
+    let by_name = once(Key::extension(|name: &String| name.clone()));
+    let limiter = builder!().policy("keyed", Policy::unlimited()).policy("bare", by_name).build().unwrap();
+    let app = Router::new().route("/", get(echo)).layer(limiter.layer());
+    assert_eq!(
+        (app.get("/").json("ada").status().await, app.get("/").json("bob").status().await),
+        (200, 429)
+    );
 }

@@ -169,7 +169,7 @@ async fn with_cors_outside_preflights_are_free_and_browsers_can_read_a_429() {
 #[tokio::test(start_paused = true)]
 async fn a_plan_that_chooses_an_impossible_limit_answers_500() {
     let choices: [(fn() -> Policy, _); 4] = [
-        (|| per_minute(0), "`limit` is 0"),
+        (|| per_minute(u64::MAX), "`limit` is 18446"),
         (|| Policy::plan(|_| Policy::unlimited()), "another plan"),
         (|| (0..8).fold(per_minute(1), |policy, _| policy.and(per_minute(1))), "over 8 limits"),
         (|| Limit::concurrency(1).per(Key::header("a b")), "does not name a header"),

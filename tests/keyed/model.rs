@@ -7,7 +7,7 @@ use ratelimit_runtime::{Limit, Reason};
 
 use crate::limiter;
 
-const MAX_COUNT: u64 = 1_000_000_000;
+const MAX_COUNT: u64 = 1_000_000_000_000;
 const LONGEST: u64 = 366 * 86_400 * 1_000_000;
 
 /// Times are in microseconds.
@@ -22,7 +22,7 @@ type Grants = [(u64, u64)];
 
 impl Model {
     fn random(random: &mut Rng) -> Self {
-        let count = *random.choice(&[1, 2, 7, 100, 5000, 999_999_937, MAX_COUNT]).unwrap();
+        let count = *random.choice(&[1, 2, 7, 100, 5000, 999_999_937, 999_999_999_989, MAX_COUNT]).unwrap();
         let window = *random.choice(&[1000, 1001, 999_983, 60_000_000, LONGEST - 1, LONGEST]).unwrap();
         match random.u8(..3) {
             0 => Self::Fixed { count, window },

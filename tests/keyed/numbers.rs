@@ -66,8 +66,7 @@ async fn a_quota_says_when_it_will_grow() {
 fn impossible_numbers_are_refused_by_name() {
     let window = Limit::fixed_window(1, SECOND);
     let cases = [
-        (Limit::concurrency(0), "`limit` is 0"),
-        (Limit::fixed_window(1_000_000_001, SECOND), "`limit` is 1000000001"),
+        (Limit::fixed_window(1_000_000_000_001, SECOND), "`limit` is 1000000000001"),
         (Limit::sliding_window(1, Duration::from_micros(999)), "`window` is 999us"),
         (Limit::token_bucket(1, Duration::MAX), "must be from 1 ms to 366 days"),
         (Limit::token_bucket(1, SECOND).burst(0), "`burst` is 0"),

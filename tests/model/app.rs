@@ -8,6 +8,11 @@ pub const CLIENTS: usize = 3;
 /// How long a request waits for pending permits, unless its limit has a queue.
 pub const PENDING_WAIT: u64 = 5000;
 pub const QUEUE_WAIT: u64 = 8000;
+pub const HOUR: u64 = 3_600_000;
+/// How far into an hour a run starts.
+pub const PAST_THE_HOUR: u64 = HOUR - 9000;
+/// The policies of the handler that works its cost out from an argument, and settles it.
+pub const METERED: &[(usize, u64)] = &[(4, 1), (5, 2)];
 /// The first two are the global limits of an outer and an inner limiter. Groups and handlers name the others.
 pub const POLICIES: [&str; 6] = ["outer", "inner", "g", "h", "a", "b"];
 
@@ -17,6 +22,8 @@ pub enum Algorithm {
     Sliding,
     Bucket,
     Concurrency,
+    /// By the hour.
+    Calendar,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -100,8 +107,8 @@ impl Numbers {
 
 impl Limit {
     fn draw(random: &mut Rng, may_queue: bool, may_weigh: bool) -> Self {
-        use Algorithm::{Bucket, Concurrency, Fixed, Sliding};
-        let algorithm = pick(random, &[Fixed, Sliding, Sliding, Bucket, Concurrency]);
+        use Algorithm::{Bucket, Calendar, Concurrency, Fixed, Sliding};
+        let algorithm = pick(random, &[Fixed, Sliding, Sliding, Bucket, Concurrency, Calendar]);
         let counts =
             pick(random, &[Counts::All, Counts::All, Counts::All, Counts::Unauthorized, Counts::Failures]);
         Self {
@@ -131,7 +138,8 @@ impl App {
             for group in [2, 3] {
                 declarations.extend(pick(random, &[None, None, None, Some(Group(group)), Some(ExemptGroup)]));
             }
-            let named = [Handler(&[(4, 1)]), Handler(&[(5, 2)]), Handler(&[(4, 1), (5, 1)])];
+            let named =
+                [Handler(&[(4, 1)]), Handler(&[(5, 2)]), Handler(&[(4, 1), (5, 1)]), Handler(METERED)];
             let named = pick(random, &named);
             declarations.push(pick(random, &[PlainHandler, ExemptHandler, named.clone(), named]));
             let checkpoint = |declaration| Checkpoint {
@@ -151,6 +159,10 @@ impl App {
             Declaration::Handler(policies) => policies.to_vec(),
             _ => Vec::new(),
         }
+    }
+
+    pub fn is_metered(&self, route: usize) -> bool {
+        self.routes[route].last().is_some_and(|last| last.declaration == Declaration::Handler(METERED))
     }
 
     /// Tells apart the declarations that lift limits. Routes with one handler share its attribute.

@@ -74,12 +74,13 @@ fn highest_cost(app: &App, Intent { route, is_heavy, .. }: Intent) -> u64 {
     policies.map(|(policy, cost)| cost << u8::from(weight(policy))).max().unwrap_or(1)
 }
 
-/// A checkpoint cannot know what a plan or a cost further in will make of a request.
+/// A checkpoint cannot know what a plan or a cost further in, or after the extractors, will make of a request.
 fn was_unforeseeable(app: &App, refused: &Visit, again: &Visit) -> bool {
     let (route, level) = (again.intent.route, again.passed.len());
     let has_closure = |(policy, _): (usize, u64)| {
         let policy = &app.policies[policy];
         policy.plan.is_some() || policy.limits.iter().any(|limit| limit.is_weighted)
     };
-    level > refused.passed.len() && app.policies_at(route, level).into_iter().any(has_closure)
+    let is_metered = app.is_metered(route) && level + 1 == app.routes[route].len();
+    is_metered || level > refused.passed.len() && app.policies_at(route, level).into_iter().any(has_closure)
 }

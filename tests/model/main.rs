@@ -34,7 +34,7 @@ async fn run(seed: u64, tally: &mut Tally) -> Result<(), Fault> {
         }
         oracle::check(&server.app, &server.visits(), tally)?;
         alone?;
-        tokio::time::sleep(Duration::from_secs(1000)).await;
+        tokio::time::sleep(Duration::from_secs(4000)).await;
         match server.left_over() {
             [0, 0, 0] => Ok(()),
             left => Err(Fault("nothing is left at the end", format!("permits, waiters and keys: {left:?}"))),

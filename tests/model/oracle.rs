@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     Fault, Tally,
-    app::{Algorithm, App, Counts, Limit, Numbers, Owner, PENDING_WAIT},
+    app::{Algorithm, App, Counts, HOUR, Limit, Numbers, Owner, PAST_THE_HOUR, PENDING_WAIT},
     server::Visit,
 };
 
@@ -29,6 +29,8 @@ struct Use<'a> {
     visit: &'a Visit,
     level: usize,
     cost: u64,
+    /// What the cost came to when the request ended.
+    settled: u64,
     /// If the limit is lifted, the level at which the request is no miss.
     lifted_at: Option<usize>,
 }
@@ -101,14 +103,24 @@ fn counters<'a>(app: &App, visits: &'a [Visit]) -> BTreeMap<CounterId, Counter<'
                     };
                     let weight = 1 + u64::from(limit.is_weighted && visit.intent.is_heavy);
                     let cost = if limit.algorithm == Algorithm::Concurrency { 1 } else { cost * weight };
+                    let has_cost = limit.is_weighted || app.is_metered(route) && policy == 5;
+                    let has_settled = app.is_metered(route)
+                        && visit.status.is_some()
+                        && visit.passed.len() == app.routes[route].len()
+                        && limit.algorithm != Algorithm::Concurrency;
+                    let settled = visit.intent.used.filter(|_| has_cost && has_settled).unwrap_or(cost);
                     let id = (policy, nth, key, lifted_at.map(|_| app.nearest_declaration(route)));
                     let counter = counters.entry(id).or_insert(Counter { limit, uses: Vec::new() });
-                    counter.uses.push(Use { visit, level, cost, lifted_at });
+                    counter.uses.push(Use { visit, level, cost, settled, lifted_at });
                 }
             }
         }
     }
     counters
+}
+
+fn hour_of(time: u64) -> u64 {
+    (time + PAST_THE_HOUR) / HOUR
 }
 
 fn limits_on_misses(app: &App, policy: usize) -> Vec<Limit> {
@@ -183,7 +195,10 @@ impl Counter<'_> {
     fn refund_error(&self) -> f64 {
         let per_milli =
             self.limit.numbers.iter().map(|it| it.count as f64 / it.window as f64).fold(0.0, f64::max);
-        let refunded = self.uses.iter().filter(|it| !it.counts(&self.limit) || self.is_given_up());
+        let refunded = self
+            .uses
+            .iter()
+            .filter(|it| !it.counts(&self.limit) || it.settled < it.cost || self.is_given_up());
         let mut holds: Vec<_> = refunded.map(|it| (it.arrived(), it.visit.ended)).collect();
         holds.sort_unstable();
         let (held, _) = holds.iter().fold((0, 0), |(held, last), &(from, to)| {
@@ -204,8 +219,8 @@ impl Counter<'_> {
         let taken =
             self.uses.iter().filter(|it| it.counts(&self.limit)).filter_map(|it| match it.stops().last() {
                 Some(_) if self.is_given_up() && it.visit.arrived.len() > it.visit.passed.len() => None,
-                Some((_, last)) if self.is_given_up() => Some((it.arrived(), last, it.cost)),
-                _ => Some((it.arrived(), it.decided(), it.cost)),
+                Some((_, last)) if self.is_given_up() => Some((it.arrived(), last, it.cost.min(it.settled))),
+                _ => Some((it.arrived(), it.decided(), it.cost.min(it.settled))),
             });
         let mut taken: Vec<_> = taken.collect();
         taken.sort_by_key(|(_, latest, _)| *latest);
@@ -231,6 +246,7 @@ impl Counter<'_> {
         match self.limit.algorithm {
             Algorithm::Sliding => (count * ((to - from) / window + 1)) as f64,
             Algorithm::Fixed => (count * ((to - from).div_ceil(window) + 1)) as f64,
+            Algorithm::Calendar => (count * (hour_of(to) - hour_of(from) + 1)) as f64,
             _ => {
                 let rate = numbers.map(|it| it.count as f64 / it.window as f64).fold(0.0, f64::max);
                 count as f64 + rate * (to - from) as f64 + self.refund_error()
@@ -263,8 +279,13 @@ impl Counter<'_> {
             && visit.retry_after.is_none()
             && now >= visit.arrived[level] + PENDING_WAIT;
         let others = self.uses.iter().filter(|it| !std::ptr::eq(it.visit, visit) && it.arrived() <= now);
-        let in_the_way =
-            others.filter_map(|it| Some((self.in_use_since(app, it, now, has_waited_in_vain)?, it.cost)));
+        let in_the_way = others.flat_map(|it| {
+            let since = self.in_use_since(app, it, now, has_waited_in_vain);
+            let held = if it.visit.ended < now { it.cost.min(it.settled) } else { it.cost };
+            let more =
+                it.settled.checked_sub(it.cost).filter(|_| it.visit.ended <= now && it.counts(&self.limit));
+            [since.map(|since| (since, held)), more.map(|more| (it.visit.ended, more))].into_iter().flatten()
+        });
         let mut in_the_way: Vec<_> = in_the_way.collect();
         in_the_way.sort_unstable();
 
@@ -276,6 +297,7 @@ impl Counter<'_> {
         };
         let used = match self.limit.algorithm {
             Algorithm::Fixed | Algorithm::Concurrency => within(window),
+            Algorithm::Calendar => within((now + PAST_THE_HOUR) % HOUR + 1),
             Algorithm::Sliding => within(window + window / 100),
             Algorithm::Bucket => {
                 let rate = numbers.map(|it| it.count as f64 / it.window as f64).fold(f64::MAX, f64::min);

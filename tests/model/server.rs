@@ -3,7 +3,7 @@
 use std::{
     fmt::Write,
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use axum::{
@@ -15,13 +15,16 @@ use axum::{
     routing::{MethodRouter, get},
 };
 use ratelimit_runtime::{
-    Clock, Config, Event, Key, Limit, Observer, Policy, QuotaHeaders, RateLimiter, disable_rate_limiting,
-    enable_rate_limiting,
+    Clock, Config, Event, Key, Limit, Observer, Period, Policy, QuotaHeaders, RateLimiter, Reservation,
+    disable_rate_limiting, enable_rate_limiting,
 };
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
-    app::{self, Algorithm, App, Checkpoint, Counts, Declaration, Numbers, Owner, POLICIES, QUEUE_WAIT},
+    app::{
+        self, Algorithm, App, Checkpoint, Counts, Declaration, HOUR, METERED, Numbers, Owner, PAST_THE_HOUR,
+        POLICIES, QUEUE_WAIT,
+    },
     support::Client,
 };
 
@@ -36,6 +39,8 @@ pub struct Intent {
     pub is_wrong: bool,
     pub is_cacheable: bool,
     pub work: u64,
+    /// What the metered handler settles at, after its work.
+    pub used: Option<u64>,
     pub patience: Option<u64>,
 }
 
@@ -129,6 +134,20 @@ handlers! {
     #[disable_rate_limiting] exempt;
 }
 
+#[enable_rate_limiting("a")]
+#[enable_rate_limiting("b", cost = estimate(trace))]
+async fn metered(trace: Extension<Trace>, reservation: Reservation) -> Response {
+    let response = handle(trace.clone()).await;
+    if let Some(used) = trace.0.0.lock().unwrap().intent.used {
+        reservation.settle(used);
+    }
+    response
+}
+
+fn estimate(_: &Trace) -> u64 {
+    METERED[1].1
+}
+
 fn declare(limit: &app::Limit) -> Policy {
     let Numbers { count, window, .. } = limit.numbers[0];
     let window = Duration::from_millis(window);
@@ -137,6 +156,7 @@ fn declare(limit: &app::Limit) -> Policy {
         Algorithm::Sliding => Limit::sliding_window(count, window),
         Algorithm::Bucket => Limit::token_bucket(count, window),
         Algorithm::Concurrency => Limit::concurrency(count),
+        Algorithm::Calendar => Limit::calendar(count, Period::Hour),
     };
     if limit.queue > 0 {
         declared = declared.queue(limit.queue).max_wait(Duration::from_millis(QUEUE_WAIT));
@@ -183,6 +203,7 @@ fn route(checkpoints: &[Checkpoint], limiters: &[RateLimiter; 2]) -> MethodRoute
             Declaration::ExemptGroup => route.layer(limiters[1].exempt_layer()),
             Declaration::Handler([(4, _)]) => get(only_a),
             Declaration::Handler([_]) => get(only_b),
+            Declaration::Handler(METERED) => get(metered),
             Declaration::Handler(_) => get(both),
             Declaration::ExemptHandler => get(exempt),
             Declaration::PlainHandler => route,
@@ -206,7 +227,8 @@ impl Server {
     pub fn start(app: App) -> Self {
         let gauges = Gauges::default();
         let limiters = [0, 1].map(|limiter| {
-            let builder = RateLimiter::builder().clock(Clock::tokio()).check_only("nowhere");
+            let start = SystemTime::UNIX_EPOCH + Duration::from_millis(500_000 * HOUR + PAST_THE_HOUR);
+            let builder = RateLimiter::builder().clock(Clock::tokio_at(start)).check_only("nowhere");
             let builder = builder.observer(gauges.clone()).quota_headers(QuotaHeaders::IetfDraft10);
             let named = (2..POLICIES.len()).filter(|_| limiter == 1);
             let builder =
@@ -242,7 +264,7 @@ impl Server {
             for limit in &policy.limits {
                 let Numbers { count, window, .. } = limit.numbers.last().unwrap();
                 writeln!(config, "[[{table}]]\nlimit = {count}").unwrap();
-                if limit.algorithm != Algorithm::Concurrency {
+                if !matches!(limit.algorithm, Algorithm::Concurrency | Algorithm::Calendar) {
                     writeln!(config, "window = '{window}ms'").unwrap();
                 }
             }

@@ -17,6 +17,7 @@ pub fn draw_intent(server: &Server, random: &mut Rng) -> Intent {
         is_wrong: random.u8(..3) == 0,
         is_cacheable: random.u8(..8) == 0,
         work: pick(random, &[0, 0, 200, 200, 3000, 7000]),
+        used: pick(random, &[None, Some(0), Some(1), Some(4)]),
         patience: None,
     }
 }

@@ -180,3 +180,23 @@ async fn a_plan_by_hand_reaches_the_counters_of_requests() {
         assert_eq!(handle.acquire(ManualKey::of(&3)).await.unwrap_err().status(), 500);
     }
 }
+
+#[tokio::test]
+async fn requests_that_never_meet_their_own_limit_use_up_nothing_that_is_everyones() {
+    let own = Limit::fixed_window(2, MINUTE).per(Key::manual());
+    let (_, app) =
+        serve(builder().await, [("address", Limit::fixed_window(3, MINUTE).for_everyone()), ("manual", own)]);
+    assert_eq!(app.get("/code/x").times(5).await, [400; 5]);
+    assert_eq!((app.get("/code/7").passes_of(5).await, app.get("/code/8").passes_of(5).await), (2, 1));
+    assert_eq!(app.get("/code/x").status().await, 429);
+}
+
+#[tokio::test]
+async fn a_limit_whose_key_is_known_counts_what_an_extractor_turns_away() {
+    let pair = || per_minute(10).and(Limit::fixed_window(99, HOUR).per(Key::manual()));
+    for policy in [pair(), Policy::plan(move |_| pair())] {
+        let (_, app) = serve(builder().await, [("manual", policy)]);
+        assert_eq!(app.post("/complete").json(r#"{"email":"a","max_tokens":8}"#).times(2).await, [200, 429]);
+        assert_eq!(app.post("/complete").json("{").times(3).await, [400, 400, 429]);
+    }
+}

@@ -7,7 +7,7 @@ use super::{Algorithm, Micros};
 
 /// Tells apart the counters that one policy has for one kind of key: a window, and a [`Variant`].
 ///
-/// A bucket has a counter of its own, since no usage can go back and forth between it and a window
+/// A bucket or a calendar has a counter of its own, since no usage can go back and forth between it and a window
 /// without some being lost or kept for ever.
 ///
 /// It is stored in Redis.
@@ -33,6 +33,7 @@ pub(crate) struct Handover {
 impl Variant {
     const WEIGHTED: u64 = 1;
     const BUCKET: u8 = 1 << 6;
+    const CALENDAR: u8 = 3 << 6;
     const NAME_BITS: u32 = 11;
 
     pub fn new(name: Option<&str>, is_weighted: bool, is_conditional: bool, is_report_only: bool) -> Self {
@@ -51,7 +52,11 @@ impl CounterId {
     const VARIANT_BITS: u32 = 8 + Variant::NAME_BITS;
 
     pub fn new(period: Micros, algorithm: Algorithm, Variant { flags, name }: Variant) -> Self {
-        let flags = flags | if algorithm == Algorithm::TokenBucket { Variant::BUCKET } else { 0 };
+        let flags = match algorithm {
+            Algorithm::TokenBucket => flags | Variant::BUCKET,
+            Algorithm::Calendar => flags | Variant::CALENDAR,
+            _ => flags,
+        };
         Self(period << Self::VARIANT_BITS | u64::from(name) << 8 | u64::from(flags))
     }
 
@@ -62,13 +67,15 @@ impl CounterId {
     pub fn variant(self) -> Variant {
         let [flags, low, high, ..] = self.0.to_le_bytes();
         Variant {
-            flags: flags & !Variant::BUCKET,
+            flags: flags & !self.sort(),
             name: u16::from_le_bytes([low, high]) % (1 << Variant::NAME_BITS),
         }
     }
 
-    fn is_bucket(self) -> bool {
-        self.0 & u64::from(Variant::BUCKET) != 0
+    /// A bucket's bits, a calendar's, or none for a window.
+    fn sort(self) -> u8 {
+        let bits = self.0.to_le_bytes()[0] & Variant::CALENDAR;
+        if bits & Variant::BUCKET == 0 { 0 } else { bits }
     }
 
     /// The less, the more plausibly one replaces the other. Weights are in another unit than requests.
@@ -108,10 +115,9 @@ impl Handover {
 
     /// Whether `heir` must not start from `giver` again, now that they are taking turns.
     ///
-    /// Windows know when permits were taken, so they can. A bucket would fill a quicker limit anew each time.
+    /// Windows know when permits were taken, so they can. A bucket or a calendar would fill a quicker limit anew each time.
     pub fn is_repeated(self, giver: CounterId, heir: CounterId, now: Micros) -> bool {
-        let is_true =
-            giver.is_bucket() == heir.is_bucket() && (!giver.is_bucket() || giver.period() <= heir.period());
+        let is_true = giver.sort() == heir.sort() && (giver.sort() == 0 || giver.period() <= heir.period());
         !is_true && self.heir == heir && self.is_remembered(giver, now)
     }
 

@@ -34,6 +34,12 @@ impl SlidingWindow {
         }
     }
 
+    /// Oldest first.
+    #[cfg(feature = "file")]
+    pub fn segments(&self) -> impl Iterator<Item = Stamp> {
+        self.earlier.iter().copied().chain([self.latest])
+    }
+
     pub fn oldest(&self) -> Stamp {
         *self.earlier.front().unwrap_or(&self.latest)
     }

@@ -1,7 +1,9 @@
 use super::{Micros, PACKED_BITS};
 
-/// Leaves 50 bits for the time, which is 35 years of uptime.
+/// Leaves 50 bits for the time, which is 35 years...
 const COUNT_BITS: u32 = 12;
+/// ...from the start of 2025.
+const EPOCH: Micros = 1_735_689_600_000_000;
 
 /// A number of permits that all come back one window after `at`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -13,12 +15,13 @@ pub(crate) struct Stamp {
 impl Stamp {
     #[inline]
     pub fn pack(self) -> Option<u64> {
-        let fits = self.count >> COUNT_BITS == 0 && self.at >> (PACKED_BITS - COUNT_BITS) == 0;
-        fits.then_some(self.at << COUNT_BITS | self.count)
+        let at = self.at.wrapping_sub(EPOCH);
+        (self.count >> COUNT_BITS == 0 && at >> (PACKED_BITS - COUNT_BITS) == 0)
+            .then_some(at << COUNT_BITS | self.count)
     }
 
     #[inline]
     pub fn unpack(bits: u64) -> Self {
-        Self { at: bits >> COUNT_BITS, count: bits & ((1 << COUNT_BITS) - 1) }
+        Self { at: (bits >> COUNT_BITS) + EPOCH, count: bits & ((1 << COUNT_BITS) - 1) }
     }
 }

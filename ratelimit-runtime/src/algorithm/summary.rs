@@ -10,14 +10,15 @@ pub(crate) struct Summary {
 
 impl Usage {
     pub fn summary(&self, rule: &Rule, now: Micros) -> Summary {
-        let idle_at = self.falls_to_at(rule, 0).filter(|_| rule.algorithm != Algorithm::TokenBucket);
+        let idle_at = self
+            .falls_to_at(rule, 0)
+            .filter(|_| matches!(rule.algorithm, Algorithm::FixedWindow | Algorithm::SlidingWindow));
         let age = idle_at.map_or(0, |idle_at| (now + rule.window).saturating_sub(idle_at));
         Summary { permits: self.used(rule, now), age }
     }
 }
 
 impl Summary {
-    /// A clock that has just started may date it later than it was.
     pub fn usage(self, rule: &Rule, now: Micros) -> Usage {
         let mut usage = Usage::fresh(rule, now);
         usage.charge(rule, now, Stamp { at: now.saturating_sub(self.age), count: self.permits });

@@ -25,7 +25,14 @@ impl TokenBucket {
         }
     }
 
-    #[cfg(feature = "redis")]
+    /// The tokens that it lacks, the ticks of one more, and those that were forgiven.
+    #[cfg(feature = "file")]
+    pub fn parts(&self, rule: &Rule, now: Micros) -> [u64; 3] {
+        let (debt, token) = (self.debt(rule, now), token_ticks(rule, 1));
+        [debt / token, debt % token, self.forgiven.into()].map(|it| it.try_into().unwrap_or(u64::MAX))
+    }
+
+    #[cfg(any(feature = "file", feature = "redis"))]
     pub fn with_forgiven(self, forgiven: u64) -> Self {
         Self { forgiven, ..self }
     }
@@ -42,7 +49,8 @@ impl TokenBucket {
 
     /// Keeps the same debt in tokens, in the ticks of another rule, up to an empty bucket's.
     pub fn rescale(&mut self, old: &Rule, new: &Rule, now: Micros) {
-        let debt = (self.debt(old, now) * u128::from(new.window)).div_ceil(old.window.into());
+        let (debt, [old_token, new_token]) = (self.debt(old, now), [old, new].map(|it| token_ticks(it, 1)));
+        let debt = debt / old_token * new_token + (debt % old_token * new_token).div_ceil(old_token);
         self.full_at = time_ticks(new, now) + debt + token_ticks(new, self.forgiven);
         self.forgive_excess(new, now);
     }
@@ -50,7 +58,7 @@ impl TokenBucket {
     /// So that nobody waits longer than the bucket takes to refill.
     pub fn forgive_excess(&mut self, rule: &Rule, now: Micros) {
         self.forgiven = self.used(rule, now).saturating_sub(rule.capacity);
-        self.full_at -= token_ticks(rule, self.forgiven);
+        self.full_at = self.full_at.saturating_sub(token_ticks(rule, self.forgiven));
     }
 
     /// Forgives what would take longer than [`Rule::LONGEST_REFILL`] to restore.

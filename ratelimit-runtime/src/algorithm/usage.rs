@@ -1,5 +1,6 @@
 use super::{
-    Algorithm, Concurrency, FixedWindow, Meter, Micros, Receipt, Rule, SlidingWindow, Stamp, TokenBucket,
+    Algorithm, CalendarWindow, Concurrency, FixedWindow, Meter, Micros, Receipt, Rule, SlidingWindow, Stamp,
+    TokenBucket,
 };
 
 /// Before this, a bucket takes a charge in full, since it may have been full only for a moment.
@@ -12,6 +13,7 @@ pub(crate) enum Usage {
     SlidingWindow(SlidingWindow),
     TokenBucket(TokenBucket),
     Concurrency(Concurrency),
+    Calendar(CalendarWindow),
 }
 
 impl Usage {
@@ -29,6 +31,7 @@ impl Usage {
             Algorithm::SlidingWindow => Self::SlidingWindow(SlidingWindow::unpack(bits)),
             Algorithm::TokenBucket => Self::TokenBucket(TokenBucket::unpack(bits)),
             Algorithm::Concurrency => Self::Concurrency(Concurrency::default()),
+            Algorithm::Calendar => Self::Calendar(CalendarWindow::default()),
         }
     }
 
@@ -43,7 +46,14 @@ impl Usage {
                 bucket.rescale(old, new, now);
                 None
             }
+            Self::Calendar(window) if new.algorithm == old.algorithm => {
+                if (old.window, old.pace) != (new.window, new.pace) {
+                    window.move_to(old, new, now);
+                }
+                None
+            }
             _ if new.algorithm == old.algorithm => None,
+            Self::Calendar(window) => Some(Stamp { at: window.period.start, count: used }),
             Self::FixedWindow(window) => Some(Stamp { at: window.0.at, count: used }),
             Self::SlidingWindow(window) => {
                 // From before the segment's first grant, which could not be refunded otherwise.
@@ -55,11 +65,8 @@ impl Usage {
         };
         if let Some(all) = all {
             *self = Self::fresh(new, now);
-            self.charge(
-                new,
-                now,
-                if new.algorithm == Algorithm::TokenBucket { Stamp { at: now, ..all } } else { all },
-            );
+            let is_dated_anew = matches!(new.algorithm, Algorithm::TokenBucket | Algorithm::Calendar);
+            self.charge(new, now, if is_dated_anew { Stamp { at: now, ..all } } else { all });
             if let Self::TokenBucket(bucket) = self {
                 bucket.forgive_excess(new, now);
             }
@@ -80,35 +87,42 @@ impl Usage {
 
     /// Adds permits that were granted earlier, whether or not they fit.
     pub fn charge(&mut self, rule: &Rule, now: Micros, permits: Stamp) {
-        let at = permits.at.min(now);
+        let (at, count) =
+            (permits.at.min(now), permits.count.min(Rule::MOST_IN_USE.saturating_sub(self.used(rule, now))));
         match self {
-            _ if permits.count == 0 => {}
-            // Only a bucket that is full can have had tokens to spare since.
-            Self::TokenBucket(bucket) if now >= at + LATE && bucket.used(rule, now) == 0 => {
-                *bucket = TokenBucket::lacking(rule, at, permits.count, 0);
-                bucket.expire(rule, now);
+            _ if count == 0 => {}
+            Self::TokenBucket(bucket) => {
+                // Only a bucket that is full can have had tokens to spare since.
+                if now >= at + LATE && bucket.used(rule, now) == 0 {
+                    *bucket = TokenBucket::lacking(rule, at, count, 0);
+                    bucket.expire(rule, now);
+                } else {
+                    bucket.spend(rule, now, count);
+                }
                 bucket.bound_debt(rule, now);
             }
-            Self::TokenBucket(_) => self.overspend(rule, now, permits.count),
+            Self::Calendar(window) if at < window.current(rule, now).start => {}
+            Self::Calendar(window) => window.spend(rule, now, count),
             _ if now >= at + rule.window => {}
-            Self::SlidingWindow(window) => window.backdate(rule, Stamp { at, ..permits }),
-            _ => self.spend(rule, at, permits.count),
+            Self::SlidingWindow(window) => window.backdate(rule, Stamp { at, count }),
+            _ => self.spend(rule, at, count),
         }
     }
 
-    /// Changes a grant of `taken` permits to `used`. More is charged now, even past the limit.
-    pub fn settle(&mut self, rule: &Rule, now: Micros, receipt: Receipt, taken: u64, used: u64) {
-        if used < taken {
-            self.refund(rule, now, receipt, taken - used);
-        } else if used > taken {
-            self.overspend(rule, now, used - taken);
+    /// Changes a grant of `taken` permits to those `used`. More is charged at their time, even past the limit.
+    pub fn settle(&mut self, rule: &Rule, now: Micros, receipt: Receipt, taken: u64, used: Stamp) {
+        if used.count < taken {
+            self.refund(rule, now, receipt, taken - used.count);
+        } else {
+            self.charge(rule, now, Stamp { count: used.count - taken, ..used });
         }
     }
 
-    fn overspend(&mut self, rule: &Rule, now: Micros, permits: u64) {
-        self.spend(rule, now, permits);
-        if let Self::TokenBucket(bucket) = self {
-            bucket.bound_debt(rule, now);
+    /// When the whole allowance is back, if that is up to time. For a calendar, when the period ends.
+    pub fn resets_at(&self, rule: &Rule, now: Micros) -> Option<Micros> {
+        match self {
+            Self::Calendar(window) => Some(window.current(rule, now).end),
+            _ => Some(self.falls_to_at(rule, 0)?.max(now)),
         }
     }
 }
@@ -123,6 +137,7 @@ macro_rules! delegate {
                 Self::SlidingWindow(meter) => meter.$name($($argument),*),
                 Self::TokenBucket(meter) => meter.$name($($argument),*),
                 Self::Concurrency(meter) => meter.$name($($argument),*),
+                Self::Calendar(meter) => meter.$name($($argument),*),
             }
         }
     )*};

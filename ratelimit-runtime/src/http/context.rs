@@ -8,7 +8,7 @@ use axum::http::{Extensions, HeaderMap};
 use super::{future::Settlement, relay::Relay};
 use crate::{
     client::Address,
-    limiter::{Checkpoint, Claims, Lifts, Reservation, Reservations, Snapshot, Target},
+    limiter::{Booking, Bookings, Checkpoint, Claims, Lifts, Reservation, Snapshot, Target},
 };
 
 #[derive(Clone, Default)]
@@ -20,7 +20,7 @@ pub(super) struct RequestContext {
     client: Option<Address>,
     /// What was taken under `config` stays here, until a response or a wait needs it in `shared`.
     claims: Claims,
-    shared: Option<Reservations>,
+    shared: Option<Bookings>,
     /// A global limit or a group's policy was enforced, so no nearer declaration was seen.
     pub global_applied: bool,
     pub group_applied: bool,
@@ -60,18 +60,18 @@ impl RequestContext {
         self.client.or_else(|| self.config.as_ref()?.resolver.client(headers, extensions))
     }
 
-    /// Shadow limits have pending permits, so a reservation with any is shared.
+    /// Shadow limits have pending permits, so a booking with any is shared.
     #[inline]
     pub fn lift(&self, lifts: Lifts) {
         if let Some(shared) = &self.shared {
-            shared.lock().iter_mut().for_each(|reservation| reservation.lift(lifts));
+            shared.lock().iter_mut().for_each(|booking| booking.lift(lifts));
         }
     }
 
     /// Middleware may send a request again after a wait that came to nothing.
     #[inline]
     pub fn has_given_up(&self) -> bool {
-        self.shared.as_ref().is_some_and(|shared| shared.lock().iter().any(Reservation::has_given_up))
+        self.shared.as_ref().is_some_and(|shared| shared.lock().iter().any(Booking::has_given_up))
     }
 
     /// Notes what a checkpoint took, and returns what that leaves for it to do on the way back.
@@ -105,17 +105,24 @@ impl RequestContext {
             self.enter(config.clone(), client);
         }
         let shared = self.share();
-        let mut reservations = shared.lock();
-        let index = reservations.len();
-        reservations.push(Reservation::new(config, claims));
+        let index = Booking::new(config, claims).add_to(shared);
         (awaits_response || writes_quota).then(|| Settlement::new(shared.clone(), index, writes_quota, relay))
     }
 
+    /// `None` if the request has met no limiter.
+    pub fn reservation(&mut self) -> Option<Reservation> {
+        let (config, shared) = (self.config.clone(), self.share().clone());
+        if shared.lock().is_empty() {
+            Booking::new(config?, Claims::new()).add_to(&shared);
+        }
+        Some(Reservation::of_request(shared))
+    }
+
     #[inline]
-    pub fn share(&mut self) -> &Reservations {
+    pub fn share(&mut self) -> &Bookings {
         let shared = self.shared.get_or_insert_default();
         if let Some(config) = self.config.as_ref().filter(|_| !self.claims.is_empty()) {
-            shared.lock().push(Reservation::new(config.clone(), mem::take(&mut self.claims)));
+            Booking::new(config.clone(), mem::take(&mut self.claims)).add_to(shared);
         }
         shared
     }

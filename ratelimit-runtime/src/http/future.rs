@@ -11,7 +11,7 @@ use pin_project_lite::pin_project;
 
 use super::{body::hold_until_end, quota_headers, relay::Relay};
 use crate::{
-    limiter::{Reservation, Reservations},
+    limiter::{Booking, Bookings},
     rejection::Rejection,
 };
 
@@ -124,9 +124,9 @@ impl<F: Future<Output: InnerOutput>> fmt::Debug for ResponseFuture<F> {
     }
 }
 
-/// One checkpoint's reservation, among a request's. If dropped, it concludes with no response.
+/// One checkpoint's booking, among a request's. If dropped, it concludes with no response.
 pub(super) struct Settlement {
-    reservations: Reservations,
+    bookings: Bookings,
     /// `None` once it has concluded.
     index: Option<usize>,
     writes_quota: bool,
@@ -134,30 +134,30 @@ pub(super) struct Settlement {
 }
 
 impl Settlement {
-    pub fn new(reservations: Reservations, index: usize, writes_quota: bool, relay: Option<Relay>) -> Self {
-        Self { reservations, index: Some(index), writes_quota, relay }
+    pub fn new(bookings: Bookings, index: usize, writes_quota: bool, relay: Option<Relay>) -> Self {
+        Self { bookings, index: Some(index), writes_quota, relay }
     }
 
     /// Returns what is to take the place of a refusal by hand.
     fn finish(mut self, response: &mut Response) -> Option<HandlerFuture<Response>> {
-        let mut reservations = self.reservations.lock();
-        let permits = self.index.take().map(|index| reservations[index].conclude(Some(response)));
+        let mut bookings = self.bookings.lock();
+        let permits = self.index.take().map(|index| bookings[index].conclude(Some(response)));
         if self.writes_quota
             && quota_headers::suit(response)
-            && let Some((format, policy, quota)) = Reservation::tightest(&reservations)
+            && let Some((format, policy, quota)) = Booking::tightest(&bookings)
         {
             quota_headers::write(response.headers_mut(), format, policy, &quota);
         }
         hold_until_end(response.body_mut(), permits.unwrap_or_default());
         let (relay, rejection) = (self.relay.take()?, response.extensions_mut().remove::<Rejection>()?);
-        Some(Box::pin(relay.restate(rejection, std::mem::take(response), self.reservations.clone())))
+        Some(Box::pin(relay.restate(rejection, std::mem::take(response), self.bookings.clone())))
     }
 }
 
 impl Drop for Settlement {
     fn drop(&mut self) {
         if let Some(index) = self.index {
-            self.reservations.lock()[index].conclude(None);
+            self.bookings.lock()[index].conclude(None);
         }
     }
 }

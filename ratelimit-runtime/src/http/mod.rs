@@ -7,9 +7,9 @@
 
 mod body;
 mod caching;
-mod client_ip;
 mod context;
 mod endpoint;
+mod extractors;
 mod function;
 mod future;
 mod group;
@@ -25,8 +25,8 @@ mod response;
 mod service;
 mod stages;
 
-pub use client_ip::ClientIp;
 pub use endpoint::Endpoint;
+pub use extractors::ClientIp;
 pub use future::{HandlerFuture, ResponseFuture};
 pub use group::GroupLayer;
 pub use layer::RateLimitLayer;

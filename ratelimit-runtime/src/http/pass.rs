@@ -75,8 +75,7 @@ fn admit(
         let surroundings = surroundings(&checkpoint, route, head);
         return Err(Box::new((Admission::new(&checkpoint, claims, surroundings), stop)));
     }
-    // Past a handler, only the response can need a record.
-    if route.is_none() && !checkpoint.config.keeps_records() && !checkpoint.awaits_response(&claims) {
+    if route.is_none() && !checkpoint.needs_record(&claims) {
         return Ok(None);
     }
     Ok(record(checkpoint, claims, head))

@@ -1,6 +1,6 @@
 //! The headers that tell a client what is left of the tightest limit that applied.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use axum::{
     http::{HeaderMap, HeaderName, HeaderValue},
@@ -8,7 +8,10 @@ use axum::{
 };
 
 use super::caching;
-use crate::{algorithm::Quota, rejection::QuotaHeaders};
+use crate::{
+    algorithm::{Quota, whole_seconds},
+    rejection::QuotaHeaders,
+};
 
 const POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
 const STATE: HeaderName = HeaderName::from_static("ratelimit");
@@ -19,11 +22,6 @@ const RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
 /// Marks a refusal, whose headers agree with its `Retry-After` and must stay as they are.
 #[derive(Clone, Copy)]
 pub(super) struct Final;
-
-/// Rounds up, so that a client who waits this long has waited enough.
-pub(super) fn whole_seconds(wait: Duration) -> u64 {
-    wait.as_secs() + u64::from(wait.subsec_nanos() > 0)
-}
 
 /// Whether a response can take quota headers. A shared cache would show them to other clients.
 #[inline]
@@ -52,7 +50,7 @@ fn write_ietf(headers: &mut HeaderMap, policy: &str, quota: &Quota, (left, wait)
     };
     let span = match quota.window {
         None => (";qu=\"concurrent-requests\"", None),
-        Some(window) if window % 1_000_000 == 0 => (";w=", Some(window / 1_000_000)),
+        Some(window) if window > 0 && window % 1_000_000 == 0 => (";w=", Some(window / 1_000_000)),
         // The field has only whole seconds, and a rounded window would misstate the rate.
         Some(_) => ("", None),
     };
@@ -64,8 +62,10 @@ fn write_ietf(headers: &mut HeaderMap, policy: &str, quota: &Quota, (left, wait)
 fn write_legacy(headers: &mut HeaderMap, quota: &Quota) {
     headers.insert(LIMIT, quota.limit.into());
     headers.insert(REMAINING, quota.remaining.into());
-    match (quota.more_in, SystemTime::UNIX_EPOCH.elapsed()) {
-        (Some(more_in), Ok(now)) => headers.insert(RESET, whole_seconds(now + more_in).into()),
-        _ => headers.remove(RESET),
+    match quota.more_in {
+        Some(more_in) => {
+            headers.insert(RESET, whole_seconds(Duration::from_micros(quota.as_of) + more_in).into())
+        }
+        None => headers.remove(RESET),
     };
 }

@@ -9,11 +9,12 @@ use axum::{
 };
 
 use super::{
+    grpc,
     quota_headers::Final,
     response::{complete, respond},
 };
 use crate::{
-    limiter::{Checkpoint, Reservations, Target, cover_route},
+    limiter::{Bookings, Checkpoint, Target, cover_route},
     rejection::Rejection,
 };
 
@@ -21,13 +22,16 @@ use crate::{
 pub(super) struct Relay {
     /// For `on_rejected`.
     head: Option<Box<Parts>>,
+    grpc: Option<grpc::Call>,
 }
 
 impl Relay {
     #[inline]
     pub fn at(Checkpoint { config, target, .. }: &Checkpoint<'_>, head: &Parts) -> Option<Self> {
-        (config.has_handles() && matches!(**target, Target::Global))
-            .then(|| Self { head: config.has_responders.then(|| Box::new(head.clone())) })
+        (config.has_handles() && matches!(**target, Target::Global)).then(|| Self {
+            head: config.has_responders.then(|| Box::new(head.clone())),
+            grpc: grpc::Call::of(head),
+        })
     }
 
     /// `returned` was made of `rejection`, and has been through the middleware further in.
@@ -35,7 +39,7 @@ impl Relay {
         self,
         mut rejection: Rejection,
         mut returned: Response,
-        passed: Reservations,
+        passed: Bookings,
     ) -> Response {
         if let Some(key) = rejection.by_hand.take() {
             cover_route(&mut rejection, key, &passed).await;
@@ -43,7 +47,7 @@ impl Relay {
         returned.headers_mut().remove(RETRY_AFTER);
         returned.extensions_mut().remove::<Final>();
         let Some(head) = self.head.filter(|_| rejection.responder.is_some()) else {
-            return complete(returned, &rejection);
+            return complete(self.grpc.map_or(returned, |call| call.refusal(None, &rejection)), &rejection);
         };
         let mut response = respond(rejection, *head).await;
         let mut headers = std::mem::take(returned.headers_mut());

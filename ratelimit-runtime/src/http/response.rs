@@ -10,11 +10,9 @@ use axum::{
     response::{IntoResponse, Response},
 };
 
-use super::{
-    grpc,
-    quota_headers::{self, whole_seconds},
-};
+use super::{grpc, quota_headers};
 use crate::{
+    algorithm::whole_seconds,
     rejection::{Announcement, Rejection},
     store::Reason,
 };

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// Works out each attribute's `key` and `cost` from the handler's arguments.
-pub type Supplier = fn(&[&dyn Any]) -> Option<SmallVec<[Supplied; 2]>>;
+pub type Supplier = fn(&[&dyn Any]) -> SmallVec<[Supplied; 2]>;
 
 /// A handler, without its types, so that what follows is compiled once.
 pub(super) struct Staged {
@@ -53,8 +53,7 @@ pub(super) fn pass_in_stages(
         let mut extracted = (handler.extract)(Request::from_parts(head.clone(), body)).await;
         let claims = match &mut extracted {
             Ok(arguments) => {
-                let supplied =
-                    &handler.supplier.and_then(|supply| supply(&arguments.all())).unwrap_or_default();
+                let supplied = &handler.supplier.map(|supply| supply(&arguments.all())).unwrap_or_default();
                 let stage = Stage::AfterExtractors {
                     postponed: &mut postponed,
                     arguments: &mut **arguments,
@@ -66,7 +65,7 @@ pub(super) fn pass_in_stages(
                 }
                 admission.conclude(subject)
             }
-            Err(_) => earlier,
+            Err(_) => admission.cut_short(earlier, &Subject::new(&mut head, Stage::Only)),
         };
         let settlement = record(checkpoint, claims, &mut head);
         ResponseFuture::new(finish(extracted), settlement).await

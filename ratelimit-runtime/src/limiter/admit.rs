@@ -5,13 +5,13 @@ use std::mem;
 use smallvec::{SmallVec, smallvec};
 
 use super::{
+    booking::Booking,
     checkpoint::{Checkpoint, Stop},
     claim::{Claim, Claims, Origin},
     compiled::Compiled,
     draw::Draft,
     refuse::Surroundings,
     report::{report, watch_leases},
-    reservation::Reservation,
     subject::Subject,
     waiting::wait,
 };
@@ -119,14 +119,14 @@ pub(crate) struct Admission {
     surroundings: Surroundings,
     /// The checkpoint's own, and then any from behind that gave something up for a wait and must
     /// take it again, nearest first. Those come with their index behind.
-    stages: SmallVec<[(Reservation, usize); 1]>,
+    stages: SmallVec<[(Booking, usize); 1]>,
     /// Report-only limits that would have refused.
     over_limit: Vec<(Claim, Refusal)>,
 }
 
 impl Admission {
     pub fn new(checkpoint: &Checkpoint<'_>, claims: Claims, surroundings: Surroundings) -> Self {
-        let stages = smallvec![(Reservation::new(checkpoint.config.clone(), claims), 0)];
+        let stages = smallvec![(Booking::new(checkpoint.config.clone(), claims), 0)];
         Self { checkpoint: checkpoint.detached(), surroundings, stages, over_limit: Vec::new() }
     }
 
@@ -143,15 +143,30 @@ impl Admission {
         gave_up: bool,
         subject: &mut Subject<'_>,
     ) -> Result<(), Rejection> {
-        let claims = &mut self.stages[0].0.claims;
+        let Booking { config, claims, .. } = &mut self.stages[0].0;
         *claims = earlier;
+        claims.iter_mut().filter(|claim| claim.is_tentative).for_each(|claim| claim.give_back(config));
+        claims.retain(|claim| !claim.is_tentative);
         let outcome = self.checkpoint.try_to_take(subject, claims, gave_up);
         self.run(outcome, subject).await
     }
 
-    /// Hands out what was taken so far, which stays spent if the request is dropped.
+    /// Hands out what was taken so far, which stays spent if the request is dropped. What is everyone's
+    /// goes back until the client has met its own limits, so that it cannot use that up without them.
     pub fn suspend(&mut self) -> Claims {
-        mem::take(&mut self.stages[0].0.claims)
+        let Booking { config, claims, .. } = &mut self.stages[0].0;
+        claims
+            .iter_mut()
+            .filter(|claim| claim.limit(config).is_common)
+            .for_each(|claim| claim.give_back(config));
+        mem::take(claims)
+    }
+
+    /// Ends an admission with no second stage, since an extractor turned the request away.
+    pub fn cut_short(&mut self, mut earlier: Claims, subject: &Subject<'_>) -> Claims {
+        earlier.retain(|claim| claim.grant.is_some());
+        self.stages[0].0.claims = earlier;
+        self.conclude(subject)
     }
 
     /// Tells of the admission, and hands out what was taken.
@@ -159,7 +174,7 @@ impl Admission {
         for (claim, refusal) in &self.over_limit {
             report(&self.checkpoint.config, claim, refusal, self.checkpoint.client, subject);
         }
-        let mut claims = self.suspend();
+        let mut claims = mem::take(&mut self.stages[0].0.claims);
         self.checkpoint.tell_admitted(&mut claims, &self.over_limit);
         claims
     }
@@ -170,7 +185,7 @@ impl Admission {
         subject: &mut Subject<'_>,
     ) -> Result<(), Rejection> {
         let mut stage = 0;
-        while let Some((Reservation { config, claims, .. }, _)) = self.stages.get_mut(stage) {
+        while let Some((Booking { config, claims, .. }, _)) = self.stages.get_mut(stage) {
             outcome = match outcome {
                 Ok(()) => take(config, claims).map(|()| stage += 1),
                 Err(Stop::Plans) => {
@@ -210,7 +225,7 @@ impl Admission {
     }
 
     fn put_back(&mut self) {
-        for (Reservation { config, mut claims, .. }, index) in self.stages.drain(1..) {
+        for (Booking { config, mut claims, .. }, index) in self.stages.drain(1..) {
             watch_leases(&config, claims.iter_mut().filter(|claim| claim.limit(&config).is_common));
             self.surroundings.behind.as_ref().inspect(|behind| behind.lock()[index].claims = claims);
         }

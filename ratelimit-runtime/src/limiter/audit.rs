@@ -93,7 +93,9 @@ fn audit_handler(config: &Compiled, declaration: &Declaration, problems: &mut Ve
         }
         let limits = &config.limits[policy.limits.clone()];
         let timed = limits.iter().map(|limit| limit.terms.rule).filter(Rule::is_timed);
-        if let Some(limit) = timed.map(|rule| rule.capacity).min().filter(|limit| cost > *limit) {
+        if let Some(limit) =
+            timed.map(|rule| rule.capacity).filter(|it| *it > 0).min().filter(|limit| cost > *limit)
+        {
             problems.push(Problem::CostTooHigh { handler, policy: name.into(), cost, limit });
         }
         if limits.iter().any(|limit| limit.terms.has_queue()) {

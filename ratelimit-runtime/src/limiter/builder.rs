@@ -5,7 +5,11 @@ use axum::{
     response::IntoResponse,
 };
 
-use super::{compiled::Setup, rate_limiter::RateLimiter};
+use super::{
+    compiled::Setup,
+    rate_limiter::RateLimiter,
+    storage::{Store, attach},
+};
 use crate::{
     client::{BadCidr, Cidr, Proxy},
     error::{BuildError, Problem},
@@ -22,8 +26,7 @@ pub struct Builder {
     setup: Setup,
     config: Config,
     problems: Vec<Problem>,
-    #[cfg(feature = "redis")]
-    redis: Option<crate::RedisStore>,
+    store: Option<Box<dyn Store>>,
 }
 
 impl RateLimiter {
@@ -34,8 +37,7 @@ impl RateLimiter {
             setup: Setup::default(),
             config: Config::default(),
             problems: Vec::new(),
-            #[cfg(feature = "redis")]
-            redis: None,
+            store: None,
         }
     }
 }
@@ -148,10 +150,10 @@ impl Builder {
         self
     }
 
-    /// Shares every policy that is not [local](crate::Policy::local) through Redis. Feature `redis`.
-    #[cfg(feature = "redis")]
-    pub fn store(mut self, store: crate::RedisStore) -> Self {
-        self.redis = Some(store);
+    /// Keeps every policy that is not [local](crate::Policy::local) in a store: Redis, which replicas
+    /// share, or a file. Without one, a restart forgets all usage.
+    pub fn store(mut self, store: impl Store) -> Self {
+        self.store = Some(Box::new(store));
         self
     }
 
@@ -168,21 +170,9 @@ impl Builder {
     ///
     /// # Errors
     /// With every problem that there is.
-    #[cfg_attr(not(feature = "redis"), expect(unused_mut))]
     pub fn build(mut self) -> Result<RateLimiter, BuildError> {
-        #[cfg(feature = "redis")]
-        if let Some(redis) = self.redis.take() {
-            let watch = self.setup.watch.clone();
-            match redis.start(move |available| watch.tell(crate::Event::StoreState { available })) {
-                Ok(remote) => {
-                    (self.setup.remote, self.setup.digest) = (Some(remote), super::digest::Digest::shared());
-                }
-                Err(faults) => {
-                    self.problems.extend(faults.into_iter().map(|it| Problem::setting("store", it)));
-                }
-            }
-        }
-        RateLimiter::new(self.spec, self.setup, self.config, self.problems)
+        let saved = attach(self.store, &mut self.setup, &mut self.problems);
+        RateLimiter::new(self.spec, self.setup, self.config, &saved, self.problems)
     }
 }
 

@@ -57,6 +57,14 @@ impl Checkpoint<'_> {
         claims.iter().any(|claim| claim.is_leased() || claim.limit(&self.config).options.count_if.is_some())
     }
 
+    /// Whether the response or a reservation may need to know what was taken.
+    #[inline]
+    pub fn needs_record(&self, claims: &[Claim]) -> bool {
+        self.config.keeps_records()
+            || self.awaits_response(claims)
+            || claims.iter().any(|claim| claim.is_metered)
+    }
+
     /// Whether some limit may have to wait for one of the arguments that a handler `takes`.
     #[inline]
     pub fn may_read_arguments(&self, takes: Takes, inserted: &Extensions) -> bool {

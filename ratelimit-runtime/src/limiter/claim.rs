@@ -16,6 +16,18 @@ pub(crate) struct Claim {
     pub(super) key: Partition,
     pub(super) permits: u64,
     pub(super) grant: Option<Grant>,
+    /// Whether its permits are an estimate, which a reservation has yet to settle.
+    pub(super) is_metered: bool,
+    /// It is drawn up again once its cost is known.
+    pub(super) is_tentative: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Measure {
+    pub key: Partition,
+    pub permits: u64,
+    pub is_metered: bool,
+    pub is_tentative: bool,
 }
 
 #[derive(Clone)]
@@ -43,6 +55,11 @@ impl Origin {
 }
 
 impl Claim {
+    #[inline(always)]
+    pub(super) fn new(origin: Origin, Measure { key, permits, is_metered, is_tentative }: Measure) -> Self {
+        Self { origin, key, permits, grant: None, is_metered, is_tentative }
+    }
+
     #[inline(always)]
     pub(super) fn limit<'a>(&'a self, config: &'a Compiled) -> &'a CompiledLimit {
         self.origin.limit(config)
@@ -73,10 +90,4 @@ impl Claim {
     pub(super) fn is_leased(&self) -> bool {
         self.grant.as_ref().is_some_and(|grant| grant.lease.is_some())
     }
-}
-
-/// Gives back what is held of limits that all clients share.
-pub(super) fn give_up_common(config: &Compiled, claims: &mut [Claim]) {
-    let held = claims.iter_mut().filter(|claim| claim.is_leased() && claim.limit(config).is_common);
-    held.for_each(|claim| claim.give_back(config));
 }

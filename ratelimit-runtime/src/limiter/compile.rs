@@ -30,7 +30,7 @@ const SHADOW_QUEUE: QueueRule =
 pub(super) fn compile(
     setup: Arc<Setup>,
     spec: Spec,
-    previous: Option<&Compiled>,
+    previous: &Families,
     problems: &mut Vec<Problem>,
 ) -> Compiled {
     problems.extend(general_problems(&spec));
@@ -65,7 +65,7 @@ pub(super) fn compile(
         let index = compiler.policy(&name, policy);
         compiler.config.policy_names.insert(name, index);
     }
-    previous.inspect(|previous| compiler.config.families.keep_the_rest(&previous.families));
+    compiler.config.families.keep_the_rest(previous);
     compiler.config
 }
 
@@ -89,7 +89,7 @@ fn general_problems(spec: &Spec) -> Vec<Problem> {
 
 struct Compiler<'a> {
     config: Compiled,
-    previous: Option<&'a Compiled>,
+    previous: &'a Families,
     problems: &'a mut Vec<Problem>,
 }
 
@@ -102,7 +102,7 @@ impl Compiler<'_> {
         let enforced =
             policy.parts.iter().map(|part| &part.options).find(|options| !options.report_only).cloned();
         let (mut limits, mut plans, mut shadows) = (Vec::new(), Vec::new(), Vec::new());
-        for Part { kind, options } in policy.parts.into_iter().take(MAX_LIMITS) {
+        for (part, Part { kind, options }) in (0..).zip(policy.parts).take(MAX_LIMITS) {
             match kind {
                 PartKind::Plan(plan) => {
                     let (place, owner) = (plans.len(), format!("{name}:p{}", plans.len()));
@@ -110,6 +110,7 @@ impl Compiler<'_> {
                     plans.push(CompiledPlan {
                         policy: index,
                         place,
+                        part,
                         plan,
                         options,
                         owner,
@@ -120,17 +121,19 @@ impl Compiler<'_> {
                 PartKind::Limit(limit, key) => {
                     self.problems.extend(key.fault().map(|fault| Problem::policy(name, fault)));
                     let Some(terms) = self.terms(name, &limit) else { continue };
-                    if terms.rule.is_timed() && !options.report_only {
+                    if terms.rule.is_timed() && terms.rule.capacity > 0 && !options.report_only {
                         shadows.push(shadow(index, terms, &key, &options));
                     }
-                    limits.push(CompiledLimit::new(index, terms, key, options));
+                    limits.push(CompiledLimit::new(index, [part, 0], terms, key, options));
                 }
             }
         }
         if limits.iter().filter(|limit| limit.terms.has_queue()).count() > 1 {
             self.problems.push(Problem::policy(name, "only one of its limits may have a queue"));
         }
-        self.problems.extend(misnamed(&limits).map(|fault| Problem::policy(name, fault)));
+        let unkept = limits.iter().find_map(|limit| limit.lacks_store(&self.config.setup));
+        self.problems
+            .extend(misnamed(&limits).or(unkept.map(String::from)).map(|fault| Problem::policy(name, fault)));
         if let (Some(options), Ok(terms), true) = (enforced, DEFAULT_SHADOW.terms(), shadows.is_empty()) {
             shadows.push(shadow(
                 index,
@@ -148,6 +151,7 @@ impl Compiler<'_> {
             refusals: Throttle::new(),
             complaints: Throttle::new(),
             fallback_warning: FirstTime::new(),
+            storage_warning: FirstTime::new(),
         };
         self.config.policies.push(policy);
         index
@@ -182,7 +186,7 @@ impl Compiler<'_> {
             let CompiledLimit { terms, key, is_shadow, .. } = &limits[family[0]];
             let name = format!("{policy} {is_shadow} {} {key}", terms.rule.is_timed()).into();
             let wanted: Vec<_> = family.iter().map(|index| limits[*index].terms).collect();
-            let (previous, watch) = (self.previous.map(|it| &it.families), &self.config.setup.watch);
+            let (previous, watch) = (self.previous, &self.config.setup.watch);
             let create = || new_counter(&name, Some(policy).filter(|_| !is_shadow), watch);
             let counters = self.config.families.assign(previous, &name, &wanted, create);
             for (index, counter) in family.iter().zip(counters) {
@@ -201,7 +205,7 @@ impl Compiler<'_> {
 
     /// Adds a plan's counters, and returns the index of the first.
     fn plan_counters(&mut self, policy: &Arc<str>, owner: &str) -> usize {
-        let (name, previous) = (owner.into(), self.previous.map(|it| &it.families));
+        let (name, previous) = (owner.into(), self.previous);
         let create = || new_counter(&name, Some(policy), &self.config.setup.watch);
         let slots =
             self.config.families.slots(previous, &name, || (0..2 * MAX_LIMITS).map(|_| create()).collect());
@@ -217,12 +221,12 @@ fn shadow(policy: usize, terms: Terms, key: &Key, options: &Options) -> Compiled
         terms: Terms { queue: SHADOW_QUEUE, pends: true, ..terms },
         is_common: false,
         is_shadow: true,
-        ..CompiledLimit::new(policy, terms, key.clone(), options)
+        ..CompiledLimit::new(policy, [0; 2], terms, key.clone(), options)
     }
 }
 
 /// Its keys are reported as those of `policy`.
-fn new_counter(family: &Arc<str>, policy: Option<&Arc<str>>, watch: &Watch) -> Arc<Counter> {
+pub(super) fn new_counter(family: &Arc<str>, policy: Option<&Arc<str>>, watch: &Watch) -> Arc<Counter> {
     let report = watch.observer.clone().zip(policy.cloned()).map(|(observer, policy)| {
         Arc::new(move |Census { growth, evictions }| {
             observer.observe(&Event::Keys { policy: &policy, growth, evictions });

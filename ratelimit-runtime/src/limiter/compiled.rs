@@ -15,6 +15,7 @@ use super::{
     counters::Families, digest::Digest, known_keys::KnownKeys, registry::Scope, waiting_room::WaitingRoom,
 };
 use crate::{
+    algorithm::{Algorithm, Rule},
     client::{Networks, Resolver},
     observe::{Event, Throttle, Watch},
     policy::{Key, Options, Plan},
@@ -32,6 +33,9 @@ pub(super) struct Setup {
     pub scope: Scope,
     pub on_rejected: Option<Responder>,
     pub remote: Option<Remote>,
+    #[cfg(feature = "file")]
+    pub file: Option<crate::store::Writer>,
+    pub has_store: bool,
     pub digest: Digest,
     /// Secret, so that no client can make one salted partition meet another.
     pub salter: RandomState,
@@ -78,6 +82,7 @@ pub(super) struct CompiledPolicy {
     pub refusals: Throttle,
     pub complaints: Throttle,
     pub fallback_warning: FirstTime,
+    pub storage_warning: FirstTime,
 }
 
 impl CompiledPolicy {
@@ -89,8 +94,9 @@ impl CompiledPolicy {
 
 pub(super) struct CompiledPlan {
     pub policy: usize,
-    /// Among the plans of its policy.
+    /// Among the plans of its policy, and among its parts.
     pub place: usize,
+    pub part: u8,
     pub plan: Plan,
     pub options: Options,
     /// What the names of its limits start with, in the remote store.
@@ -102,6 +108,8 @@ pub(super) struct CompiledPlan {
 
 pub(super) struct CompiledLimit {
     pub policy: usize,
+    /// As it was declared in its policy, and then in what a plan chose.
+    pub place: [u8; 2],
     pub counter: usize,
     pub terms: Terms,
     pub key: Key,
@@ -114,7 +122,7 @@ pub(super) struct CompiledLimit {
 
 impl CompiledLimit {
     /// It has yet to be given its counter.
-    pub fn new(policy: usize, mut terms: Terms, key: Key, options: Options) -> Self {
+    pub fn new(policy: usize, place: [u8; 2], mut terms: Terms, key: Key, options: Options) -> Self {
         if options.report_only {
             (terms.queue.size, terms.queue.max_wait) = (0, 0);
         } else {
@@ -122,6 +130,7 @@ impl CompiledLimit {
         }
         Self {
             policy,
+            place,
             counter: 0,
             terms,
             is_common: key.is_common(),
@@ -135,6 +144,17 @@ impl CompiledLimit {
     /// What quota headers call it.
     pub fn name<'a>(&'a self, config: &'a Compiled) -> &'a Arc<str> {
         self.options.name.as_ref().unwrap_or(&config.policies[self.policy].name)
+    }
+
+    /// What is wrong, if this is a quota that would be as good as new after each deploy.
+    pub fn lacks_store(&self, setup: &Setup) -> Option<&'static str> {
+        const DAY: u64 = 86_400 * 1_000_000;
+        let Rule { algorithm, window, .. } = self.terms.rule;
+        let is_kept = setup.has_store || self.options.local || setup.watch.clock.is_for_tests();
+        (algorithm == Algorithm::Calendar && window >= DAY && !is_kept).then_some(
+            "each restart would wipe its calendar quota. Add `.store(…)` with a `FileStore` or a `RedisStore`, or \
+             mark it `.local()` if that is meant",
+        )
     }
 
     pub fn counts(&self, response: &Response) -> bool {

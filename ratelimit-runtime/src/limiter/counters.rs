@@ -6,6 +6,8 @@ use ahash::HashMap;
 use smallvec::SmallVec;
 
 use super::compiled::{CompiledLimit, MAX_LIMITS};
+#[cfg(feature = "file")]
+use crate::store::{Kept, Role, expect_any_choice};
 use crate::{
     algorithm::{Rule, Variant, successions},
     policy::{Options, is_fit_name},
@@ -109,12 +111,12 @@ impl Families {
     /// The counters for a family's limits. Those of `previous` are not touched yet.
     pub fn assign(
         &mut self,
-        previous: Option<&Self>,
+        previous: &Self,
         family: &Arc<str>,
         wanted: &[Terms],
         create: impl Fn() -> Arc<Counter>,
     ) -> Vec<Arc<Counter>> {
-        let mut former = previous.and_then(|it| it.members.get(family)).cloned().unwrap_or_default();
+        let mut former = previous.members.get(family).cloned().unwrap_or_default();
         let before: Vec<_> =
             former.iter().filter(|it| !it.is_retired).map(|it| it.terms.rule.counter()).collect();
         let after: Vec<_> = wanted.iter().map(|terms| terms.rule.counter()).collect();
@@ -143,11 +145,11 @@ impl Families {
 
     pub fn slots(
         &mut self,
-        previous: Option<&Self>,
+        previous: &Self,
         plan: &Arc<str>,
         create: impl FnOnce() -> Vec<Arc<Counter>>,
     ) -> Vec<Arc<Counter>> {
-        let slots = previous.and_then(|it| it.slots.get(plan)).cloned().unwrap_or_else(create);
+        let slots = previous.slots.get(plan).cloned().unwrap_or_else(create);
         self.slots.insert(plan.clone(), slots.clone());
         slots
     }
@@ -190,4 +192,43 @@ impl Families {
 fn retire(members: Vec<Member>) -> impl Iterator<Item = Member> {
     let kept = members.into_iter().filter(|it| !(it.is_retired && it.counter.is_empty()));
     kept.map(|member| Member { is_retired: true, ..member })
+}
+
+#[cfg(feature = "file")]
+impl Families {
+    /// A limit's family is its policy's name and then words, and a plan's that name, `:p` and a number.
+    pub fn policy_of(family: &str) -> Arc<str> {
+        family.split_once(' ').or(family.rsplit_once(':')).map_or(family, |(policy, _)| policy).into()
+    }
+
+    /// As if the process that saved these counters were this one before a reload.
+    pub fn restored(all: Vec<Kept>, create: impl Fn(&Arc<str>) -> Arc<Counter>) -> Self {
+        let mut families = Self::default();
+        for Kept { counter, role } in all {
+            let family = counter.family.clone();
+            match role {
+                Role::Limit { rule, is_retired } => {
+                    let terms = Terms::plain(rule, counter.settings.max_keys());
+                    families.members.entry(family).or_default().push(Member { terms, counter, is_retired });
+                }
+                Role::PlanSlot(slot) => {
+                    let fresh = |family: &_| (0..2 * MAX_LIMITS).map(|_| create(family)).collect();
+                    let slots = families.slots.entry(family).or_insert_with_key(fresh);
+                    slots[MAX_LIMITS + slot % MAX_LIMITS] = counter;
+                    expect_any_choice(&slots[MAX_LIMITS..]);
+                }
+            }
+        }
+        families
+    }
+
+    /// The counters of time-based limits.
+    pub fn timed(&self) -> impl Iterator<Item = Kept> {
+        let members = self.members.values().flatten().filter(|it| it.terms.rule.is_timed()).map(|it| Kept {
+            counter: it.counter.clone(),
+            role: Role::Limit { rule: it.terms.rule, is_retired: it.is_retired },
+        });
+        let slots = self.slots.values().flat_map(|slots| slots[MAX_LIMITS..].iter().cloned().enumerate());
+        members.chain(slots.map(|(slot, counter)| Kept { counter, role: Role::PlanSlot(slot) }))
+    }
 }

@@ -1,6 +1,6 @@
 //! Makes 16 bytes of a list of fields.
 //!
-//! Counters in Redis are named by these bytes, so they may change only with the format's version.
+//! Stored counters are named by these bytes, so they may change only with the format's version.
 
 use std::{fmt, hash::Hasher};
 
@@ -39,13 +39,15 @@ enum HashFunction {
 
 impl Default for Digest {
     fn default() -> Self {
-        let random = RandomState::new();
-        let hasher = SipHasher13::new_with_keys(random.hash_one(0), random.hash_one(1));
-        Self { function: HashFunction::Private(hasher), length: 0 }
+        Self::keyed([0, 1].map(|half| RandomState::new().hash_one(half)))
     }
 }
 
 impl Digest {
+    pub fn keyed([first, second]: [u64; 2]) -> Self {
+        Self { function: HashFunction::Private(SipHasher13::new_with_keys(first, second)), length: 0 }
+    }
+
     #[cfg(feature = "redis")]
     pub fn shared() -> Self {
         Self { function: HashFunction::Shared(sha2::Sha256::default()), length: 0 }

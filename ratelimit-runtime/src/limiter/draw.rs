@@ -2,23 +2,20 @@
 
 use std::{mem, sync::Arc};
 
-use axum::http::{Extensions, request::Parts};
+use axum::http::request::Parts;
 use smallvec::SmallVec;
 
 use super::{
+    booking::Booking,
     checkpoint::{Checkpoint, Stop},
-    claim::{Claim, Claims, Origin},
+    claim::{Claim, Claims, Measure, Origin},
     compiled::{CompiledLimit, CompiledPlan},
     mistakes::unknown,
     plan::Chosen,
     registry::Use,
-    reservation::Reservation,
-    subject::{Answer, Stage, Subject},
+    subject::{Answer, Need, Stage, Subject, Turn},
 };
-use crate::{
-    policy::{Chooser, Policy, Takes},
-    store::Partition,
-};
+use crate::policy::{Chooser, Policy};
 
 /// Claims in the making.
 pub(super) struct Draft<'a, 's> {
@@ -30,7 +27,7 @@ pub(super) struct Draft<'a, 's> {
 impl Checkpoint<'_> {
     /// The claims that can be known before the request gets here. Middleware has yet to run, so no
     /// closure of the user's may be called.
-    pub(super) fn foresee(&self, request: &mut Parts) -> Reservation {
+    pub(super) fn foresee(&self, request: &mut Parts) -> Booking {
         let mut claims = Claims::new();
         for (policy, named) in self.policies().flatten().filter(|_| !self.exempts_client()) {
             for index in policy.limits(self.lifted.is_some()) {
@@ -39,11 +36,12 @@ impl Checkpoint<'_> {
                     || self.lifted.is_some() && self.client.is_some();
                 let located = (is_known && options.apply_to(request))
                     .then(|| self.locate(key, &mut Subject::new(request, Stage::Only)));
-                let (origin, permits) = (Origin::Declared(index), named.cost);
-                claims.extend(located.flatten().map(|(key, _)| Claim { origin, key, permits, grant: None }));
+                let measure =
+                    |(key, _)| Measure { key, permits: named.cost, is_metered: false, is_tentative: false };
+                claims.extend(located.flatten().map(|it| Claim::new(Origin::Declared(index), measure(it))));
             }
         }
-        Reservation::new(self.config.clone(), claims)
+        Booking::new(self.config.clone(), claims)
     }
 }
 
@@ -56,27 +54,25 @@ impl Draft<'_, '_> {
             let (policy, named) = policy.map_err(|name| unknown(&at.target, name))?;
             self.subject.turn_to(named);
             for index in policy.limits(at.lifted.is_some()) {
-                let limit = &at.config.limits[index];
-                if self.subject.is_due(|takes, inserted| needs_argument(limit, named, takes, inserted))
-                    && let Some((key, permits)) = self.measure(limit, named.cost)?
-                {
-                    self.claims.push(Claim { origin: Origin::Declared(index), key, permits, grant: None });
+                let turn = self.turn(&at.config.limits[index], named);
+                if let Some(measure) = self.measure(&at.config.limits[index], named, turn)? {
+                    self.claims.push(Claim::new(Origin::Declared(index), measure));
                 }
             }
             for plan in policy.plans.iter().filter(|_| at.lifted.is_none()) {
                 match &plan.plan.chooser {
-                    _ if !self.is_due(plan, named) => {}
+                    _ if !self.is_due(plan) => {}
                     Chooser::Plain(choose) => {
-                        self.add_answer(plan, choose(self.subject.inputs()), named.cost)?;
+                        self.add_answer(plan, choose(self.subject.inputs()), named)?;
                     }
                     Chooser::Async(_) => outcome = Err(Stop::Plans),
                 }
             }
         }
         if let Stage::AfterExtractors { postponed, .. } = &mut self.subject.stage {
-            for Answer { plan: (policy, place), chosen, cost } in mem::take(&mut postponed.answers) {
-                self.subject.turn_to(Use::PLAIN);
-                self.add_chosen(&at.config.policies[policy].plans[place], chosen, cost)?;
+            for Answer { plan: (policy, place), chosen, named } in mem::take(&mut postponed.answers) {
+                self.subject.turn_to(named);
+                self.add_chosen(&at.config.policies[policy].plans[place], chosen, named, false)?;
             }
         }
         outcome
@@ -87,28 +83,32 @@ impl Draft<'_, '_> {
         for (policy, named) in self.at.policies().flatten().collect::<Vec<_>>() {
             self.subject.turn_to(named);
             for plan in &policy.plans {
-                if let (Chooser::Async(choose), true) = (&plan.plan.chooser, self.is_due(plan, named)) {
+                if let (Chooser::Async(choose), true) = (&plan.plan.chooser, self.is_due(plan)) {
                     let answer = choose(self.subject.inputs());
                     let chosen = if let Some(answer) = answer { Some(answer.await) } else { None };
-                    self.add_answer(plan, chosen, named.cost)?;
+                    self.add_answer(plan, chosen, named)?;
                 }
             }
         }
         Ok(())
     }
 
-    fn is_due(&mut self, CompiledPlan { plan, options, .. }: &CompiledPlan, named: &Use) -> bool {
+    fn is_due(&mut self, CompiledPlan { plan, options, .. }: &CompiledPlan) -> bool {
         self.subject.request().is_none_or(|request| options.apply_to(request))
-            && self.subject.is_due(|takes, inserted| {
-                named.has_key
-                    || named.has_cost
-                    || plan.wants.is_some_and(|it| it.is_argument(takes, inserted))
-            })
+            && self.subject.turn(|takes, inserted| match plan.wants {
+                Some(wanted) if wanted.is_argument(takes, inserted) => Need::Argument,
+                _ => Need::Nothing,
+            }) == Turn::Now
     }
 
     /// With nothing `chosen`, the subject lacks what the plan chooses by.
     #[inline(never)]
-    fn add_answer(&mut self, plan: &CompiledPlan, chosen: Option<Policy>, cost: u64) -> Result<(), Stop> {
+    fn add_answer(
+        &mut self,
+        plan: &CompiledPlan,
+        chosen: Option<Policy>,
+        named: &'static Use,
+    ) -> Result<(), Stop> {
         let Subject { request, text, stage, .. } = &mut *self.subject;
         // By hand, only a bare address is anonymous. Anything else was meant to be the caller.
         let is_anonymous = request.is_some() || matches!((text, &stage), (None, Stage::ByHand(None)));
@@ -122,17 +122,25 @@ impl Draft<'_, '_> {
             let fault = format_args!("its plan needs a `{name}`: {fix}");
             return self.at.cannot_apply(plan.policy, &plan.options, &fault);
         };
-        if let (Stage::BeforeExtractors(postponed), Some(request)) = (stage, request)
-            && chosen.limits().any(|(_, key)| key.reads_argument(postponed.takes, &request.extensions))
+        if let (Stage::BeforeExtractors(postponed), Some(request)) = (&mut *stage, request)
+            && (named.has_key
+                || named.has_cost
+                || chosen.limits().any(|(_, key)| key.reads_argument(postponed.takes, &request.extensions)))
         {
-            postponed.is_any = true;
-            postponed.answers.push(Answer { plan: (plan.policy, plan.place), chosen, cost });
-            return Ok(());
+            postponed.answers.push(Answer { plan: (plan.policy, plan.place), chosen: chosen.clone(), named });
         }
-        self.add_chosen(plan, chosen, cost)
+        let is_last_turn = matches!(stage, Stage::AfterExtractors { .. });
+        self.add_chosen(plan, chosen, named, is_last_turn)
     }
 
-    fn add_chosen(&mut self, plan: &CompiledPlan, chosen: Policy, cost: u64) -> Result<(), Stop> {
+    /// Adds the limits whose turn it is, or `all` of them.
+    fn add_chosen(
+        &mut self,
+        plan: &CompiledPlan,
+        chosen: Policy,
+        named: &Use,
+        all: bool,
+    ) -> Result<(), Stop> {
         let (at, config) = (self.at, &*self.at.config);
         let mut limits = Chosen::new();
         if let Err(fault) = plan.compile(chosen, self.subject.inputs(), &mut limits) {
@@ -144,26 +152,22 @@ impl Draft<'_, '_> {
         }
         let mut claims = SmallVec::<[_; 2]>::new();
         for limit in &limits {
-            claims.push(self.measure(limit, cost)?);
+            let turn = if all { Turn::Now } else { self.turn(limit, named) };
+            claims.push(self.measure(limit, named, turn)?);
         }
-        plan.assign_counters(config, &mut limits, |index| claims[index].map(|(key, _)| key));
+        plan.assign_counters(config, &mut limits, |index| claims[index].map(|it| it.key));
         for (limit, claim) in limits.drain(..).zip(&claims) {
-            if let Some((key, permits)) = *claim {
-                self.claims.push(Claim {
-                    origin: Origin::Chosen(Arc::new(limit)),
-                    key,
-                    permits,
-                    grant: None,
-                });
-            }
+            self.claims.extend(claim.map(|measure| Claim::new(Origin::Chosen(Arc::new(limit)), measure)));
         }
         Ok(())
     }
 
-    /// The key and the permits, unless the limit is for other methods, or is report-only and cannot be applied.
+    /// The key and the permits, unless the limit is for another stage or other methods, or is report-only and cannot be applied.
     #[inline(always)]
-    fn measure(&mut self, limit: &CompiledLimit, cost: u64) -> Result<Option<(Partition, u64)>, Stop> {
-        if self.subject.request().is_some_and(|request| !limit.options.apply_to(request)) {
+    fn measure(&mut self, limit: &CompiledLimit, named: &Use, turn: Turn) -> Result<Option<Measure>, Stop> {
+        if turn == Turn::Other
+            || self.subject.request().is_some_and(|request| !limit.options.apply_to(request))
+        {
             return Ok(None);
         }
         let Some((key, fell_back)) = self.at.locate(&limit.key, self.subject) else {
@@ -173,18 +177,24 @@ impl Draft<'_, '_> {
             self.at.note_fallback(limit, request);
         }
         if !limit.terms.rule.is_timed() {
-            return Ok(Some((key, 1)));
+            return Ok(Some(Measure { key, permits: 1, is_metered: false, is_tentative: false }));
         }
         let own = limit.options.cost.as_ref().zip(self.subject.request()).map_or(1, |(cost, it)| cost(it));
-        Ok(Some((
-            key,
-            [own, cost, self.subject.weight].into_iter().fold(1, |all, it| it.max(1).saturating_mul(all)),
-        )))
+        let permits = [own, named.cost, self.subject.weight]
+            .into_iter()
+            .fold(1, |all, it| it.max(1).saturating_mul(all));
+        let is_metered = named.is_metered || limit.options.cost.is_some() || self.subject.request.is_none();
+        Ok(Some(Measure { key, permits, is_metered, is_tentative: turn == Turn::Tentative }))
     }
-}
 
-fn needs_argument(limit: &CompiledLimit, named: &Use, takes: Takes, inserted: &Extensions) -> bool {
-    named.has_key && limit.key.takes_manual()
-        || named.has_cost && limit.terms.rule.is_timed()
-        || limit.key.reads_argument(takes, inserted)
+    #[inline(always)]
+    fn turn(&mut self, CompiledLimit { key, terms, options, .. }: &CompiledLimit, named: &Use) -> Turn {
+        self.subject.turn(|takes, inserted| match named.has_cost && terms.rule.is_timed() {
+            _ if named.has_key && key.takes_manual() || key.reads_argument(takes, inserted) => Need::Argument,
+            // Nobody should queue twice, or be reported twice.
+            true if terms.has_queue() || options.report_only => Need::Argument,
+            true => Need::Cost,
+            false => Need::Nothing,
+        })
+    }
 }

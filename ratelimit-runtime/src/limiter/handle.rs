@@ -3,12 +3,14 @@
 use std::{
     borrow::Cow,
     fmt,
+    net::IpAddr,
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
 use super::{
     admit::Admission,
     audit::Holder,
+    booking::Booking,
     checkpoint::{Checkpoint, Stop, Target},
     claim::{Claim, Claims},
     compiled::Compiled,
@@ -19,13 +21,14 @@ use super::{
     refuse::Surroundings,
     reservation::Reservation,
     subject::{Stage, Subject},
+    usage::LimitUsage,
 };
 use crate::{
     algorithm::Quota,
     error::BuildError,
-    policy::{GLOBAL, Source},
+    policy::{GLOBAL, Key, Source},
     rejection::Rejection,
-    store::{Freshness, Refusal},
+    store::{Freshness, Outlook, Refusal},
 };
 
 /// One policy, for keys such as an account name in a body or the sender of a WebSocket message.
@@ -81,7 +84,7 @@ impl PolicyHandle {
             let mut admission = Admission::new(&checkpoint, claims, Surroundings::default());
             claims = Box::pin(admission.finish(stop, subject)).await?;
         }
-        Ok(Reservation::new(checkpoint.config, claims))
+        Ok(Reservation::by_hand(Booking::new(checkpoint.config, claims)))
     }
 
     /// Where a key stands with the tightest limit, if there is any. Nothing is spent.
@@ -89,11 +92,27 @@ impl PolicyHandle {
     /// # Errors
     /// If Redis is out of reach and the store is set to refuse meanwhile, or the key cannot be a request's.
     pub async fn peek(&self, key: impl Into<ManualKey<'_>>) -> Result<Option<Quota>, Rejection> {
-        let (Reservation { config, claims, .. }, mut quotas) = (self.claims(key.into()).await?, Vec::new());
+        let (Booking { config, claims, .. }, mut quotas) = (self.claims(key.into()).await?, Vec::new());
         for claim in claims.iter().filter(|claim| !claim.limit(&config).options.report_only) {
-            quotas.push(self.quota(&config, claim).await?);
+            quotas.push(self.outlook(&config, claim).await?.quota);
         }
         Ok(quotas.into_iter().min_by_key(Quota::slack))
+    }
+
+    /// Where a key stands with each limit, in the order in which they were declared. Nothing is spent.
+    ///
+    /// # Errors
+    /// As for [`peek`](Self::peek).
+    pub async fn usage(&self, key: impl Into<ManualKey<'_>>) -> Result<Vec<LimitUsage>, Rejection> {
+        let (Booking { config, mut claims, .. }, mut all) = (self.claims(key.into()).await?, Vec::new());
+        claims.sort_by_key(|claim| claim.limit(&config).place);
+        for claim in &claims {
+            all.push(LimitUsage::new(
+                claim.limit(&config).name(&config),
+                &self.outlook(&config, claim).await?,
+            ));
+        }
+        Ok(all)
     }
 
     /// Gives a key its full allowance back. Limits for everyone, and concurrency permits, stay.
@@ -102,7 +121,7 @@ impl PolicyHandle {
     /// If Redis is out of reach, or the key cannot be a request's: text for a limit by address,
     /// say, or for a key of two texts.
     pub async fn reset(&self, key: impl Into<ManualKey<'_>>) -> Result<(), Rejection> {
-        let (Reservation { config, claims, .. }, mut result) = (self.claims(key.into()).await?, Ok(()));
+        let (Booking { config, claims, .. }, mut result) = (self.claims(key.into()).await?, Ok(()));
         for claim in
             claims.iter().filter(|claim| !matches!(claim.limit(&config).key.source, Source::Everyone))
         {
@@ -124,7 +143,7 @@ impl PolicyHandle {
     }
 
     /// For looking at a key's counters, or changing them.
-    async fn claims(&self, key: ManualKey<'_>) -> Result<Reservation, Rejection> {
+    async fn claims(&self, key: ManualKey<'_>) -> Result<Booking, Rejection> {
         let ((checkpoint, ref mut subject), mut claims) = (self.meet(key, 1), Claims::new());
         let mut draft = Draft { at: &checkpoint, subject, claims: &mut claims };
         let mut outcome = draft.draw();
@@ -138,7 +157,7 @@ impl PolicyHandle {
         let (config, mut is_used) = (&*checkpoint.config, false);
         let stand_ins = stand_ins(config, &claims, key);
         for claim in &stand_ins {
-            is_used |= self.quota(config, claim).await.map(|quota| quota.remaining < quota.limit)?;
+            is_used |= self.outlook(config, claim).await?.used > 0;
         }
         if let Some(claim) = stand_ins.first().filter(|_| !is_used) {
             let key = &claim.limit(config).key;
@@ -146,12 +165,12 @@ impl PolicyHandle {
                 format!("one text cannot name a request's key `{key}`. Give an address as an `IpAddr`");
             return Err(rejection_for(claim.policy(config), &fault));
         }
-        Ok(Reservation::new(checkpoint.config, claims))
+        Ok(Booking::new(checkpoint.config, claims))
     }
 
-    async fn quota(&self, config: &Compiled, claim: &Claim) -> Result<Quota, Rejection> {
+    async fn outlook(&self, config: &Compiled, claim: &Claim) -> Result<Outlook, Rejection> {
         let outlook = claim.demand(config).outlook(false, Freshness::Current).await;
-        outlook.map(|outlook| outlook.quota).map_err(|refusal| self.unavailable(refusal))
+        outlook.map_err(|refusal| self.unavailable(refusal))
     }
 
     fn unavailable(&self, refusal: Refusal) -> Rejection {
@@ -159,14 +178,16 @@ impl PolicyHandle {
     }
 }
 
-/// The claims in which text stands in for two texts, or for the address if no limit takes text.
+/// The claims in which text stands in for two texts, or where an address seems to have been meant.
 fn stand_ins<'a>(config: &Compiled, claims: &'a [Claim], key: ManualKey<'_>) -> Vec<&'a Claim> {
-    let takes_text = claims.iter().any(|claim| claim.limit(config).key.texts() > 0);
-    let stands_in = |claim: &&Claim| {
-        let its = &claim.limit(config).key;
-        its.texts() > 1 || !takes_text && key.client.is_none() && matches!(its.source, Source::Ip)
+    let (Some(text), keys) = (key.text, || claims.iter().map(|claim| &claim.limit(config).key)) else {
+        return Vec::new();
     };
-    claims.iter().filter(|_| key.text.is_some()).filter(stands_in).collect()
+    let is_for_address = key.client.is_none()
+        && keys().any(|key| key.find(|source| matches!(source, Source::Ip)).is_some())
+        && (keys().all(|key| key.texts() == 0) || text.trim().parse::<IpAddr>().is_ok());
+    let stands_in = |key: &Key| key.texts() > 1 || is_for_address && !key.is_common();
+    claims.iter().filter(|claim| stands_in(&claim.limit(config).key)).collect()
 }
 
 impl fmt::Debug for PolicyHandle {

@@ -1,12 +1,13 @@
 //! The limiter itself: what it is built from, and how it admits a request.
 //!
 //! The [`builder`]'s spec is [`compile`]d, and each request works with a [`snapshot`] of that. At
-//! a [`checkpoint`] it [`draw`]s up claims, and one loop [`admit`]s it. That ends in a [`reservation`],
+//! a [`checkpoint`] it [`draw`]s up claims, and one loop [`admit`]s it. That ends in a [`booking`],
 //! perhaps after [`waiting`], or else [`refuse`] works out what to tell the client. A [`handle`]
-//! does the same by hand.
+//! does the same by hand. A [`reservation`] lets the user settle it.
 
 mod admit;
 mod audit;
+mod booking;
 mod builder;
 mod checkpoint;
 mod claim;
@@ -30,12 +31,15 @@ mod report;
 mod reservation;
 mod snapshot;
 mod spelling;
+mod storage;
 mod subject;
+mod usage;
 mod waiting;
 mod waiting_room;
 
 pub(crate) use admit::Admission;
 pub(crate) use audit::Holder;
+pub(crate) use booking::{Booking, Bookings, Lifts};
 pub use builder::Builder;
 pub(crate) use checkpoint::{Checkpoint, Stop, Target};
 pub(crate) use claim::Claims;
@@ -46,7 +50,8 @@ pub use rate_limiter::RateLimiter;
 pub(crate) use refuse::{Surroundings, cover_route};
 pub use registry::{Declaration, Listed, NameList, Use};
 pub use reservation::Reservation;
-pub(crate) use reservation::{Lifts, Reservations};
 pub(crate) use snapshot::Snapshot;
+pub use storage::Store;
 pub use subject::Supplied;
 pub(crate) use subject::{Postponed, Stage, Subject};
+pub use usage::LimitUsage;

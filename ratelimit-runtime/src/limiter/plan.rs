@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::{
-    compiled::{Compiled, CompiledLimit, CompiledPlan, MAX_LIMITS},
+    compiled::{Compiled, CompiledLimit, CompiledPlan, CompiledPolicy, MAX_LIMITS},
     counters::{for_each_family, misnamed, share},
 };
 use crate::{
@@ -20,12 +20,12 @@ impl CompiledPlan {
         if chosen.parts.len() > MAX_LIMITS {
             return Err(format!("over {MAX_LIMITS} limits"));
         }
-        for Part { kind, mut options } in chosen.parts {
+        for (place, Part { kind, mut options }) in (0..).zip(chosen.parts) {
             let PartKind::Limit(limit, key) = kind else { return Err("another plan".into()) };
             let terms = limit.terms().map_err(|errors| errors[0].to_string())?;
             key.fault().map_or(Ok(()), Err)?;
             options.inherit(&self.options);
-            limits.push(CompiledLimit::new(self.policy, terms, key, options));
+            limits.push(CompiledLimit::new(self.policy, [self.part, place], terms, key, options));
         }
         let mix_up = || self.keys.mix_up(&limits.iter().map(|limit| &limit.key), inputs);
         misnamed(limits).or_else(mix_up).map_or(Ok(()), Err)
@@ -63,6 +63,11 @@ impl CompiledPlan {
             }
         });
         for limit in limits {
+            if let Some(fault) = limit.lacks_store(&config.setup) {
+                let CompiledPolicy { name, storage_warning, .. } = &config.policies[self.policy];
+                storage_warning
+                    .warn(format_args!("the plan of the policy {name:?} is enforced, but {fault}"));
+            }
             config.counters[limit.counter].settings.cap(limit.terms.max_keys);
         }
     }

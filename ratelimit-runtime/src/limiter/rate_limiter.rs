@@ -10,6 +10,7 @@ use super::{
     audit::{Holder, audit, audit_holder},
     compile::compile,
     compiled::{Compiled, CompiledPlan, Setup},
+    counters::Families,
     listing::{PolicyInfo, PolicyTable},
     misspelling::misspellings,
     snapshot::{Current, Snapshot},
@@ -41,9 +42,10 @@ impl RateLimiter {
         spec: Spec,
         setup: Setup,
         config: Config,
+        saved: &Families,
         mut problems: Vec<Problem>,
     ) -> Result<Self, BuildError> {
-        let compiled = prepare(&spec, Arc::new(setup), config, None, &BTreeSet::new(), &mut problems);
+        let compiled = prepare(&spec, Arc::new(setup), config, saved, &BTreeSet::new(), &mut problems);
         BuildError::unless_empty(problems)?;
         activate(&compiled);
         Ok(Self(Arc::new(Core { current: Current::new(&compiled), spec, names_held: Mutex::default() })))
@@ -65,7 +67,7 @@ impl RateLimiter {
             &self.0.spec,
             previous.setup.clone(),
             config,
-            Some(&previous),
+            &previous.families,
             &names_held,
             &mut problems,
         );
@@ -137,7 +139,7 @@ fn prepare(
     spec: &Spec,
     setup: Arc<Setup>,
     config: Config,
-    previous: Option<&Compiled>,
+    previous: &Families,
     names_held: &NamesHeld,
     problems: &mut Vec<Problem>,
 ) -> Arc<Compiled> {
@@ -177,6 +179,17 @@ fn activate(compiled: &Compiled) {
     compiled.families.hand_over();
     for limit in &compiled.limits {
         compiled.counters[limit.counter].declare(&limit.terms, limit.shared.clone());
+    }
+    #[cfg(feature = "file")]
+    if let Some(file) = &compiled.setup.file {
+        let limits = compiled.limits.iter().filter(|it| it.options.local).map(|it| it.counter);
+        let plans = compiled.policies.iter().flat_map(|policy| &policy.plans).filter(|it| it.options.local);
+        let slots = plans.flat_map(|it| (it.first_counter..).take(2 * super::compiled::MAX_LIMITS));
+        let local: BTreeSet<_> =
+            limits.chain(slots).map(|index| Arc::as_ptr(&compiled.counters[index])).collect();
+        file.keep(
+            compiled.families.timed().filter(|it| !local.contains(&Arc::as_ptr(&it.counter))).collect(),
+        );
     }
     if !compiled.enabled {
         warn(format_args!("rate limiting is switched off: every request passes"));

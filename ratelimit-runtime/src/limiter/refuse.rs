@@ -3,11 +3,11 @@
 use axum::{http::StatusCode, response::IntoResponse};
 
 use super::{
+    booking::{Booking, Bookings, Lifts},
     checkpoint::{Checkpoint, Stop},
     claim::Claim,
     compiled::{Compiled, Setup},
     report::report,
-    reservation::{Lifts, Reservation, Reservations},
     subject::Subject,
 };
 use crate::{
@@ -24,7 +24,7 @@ const LOOKUPS_PER_SECOND: u64 = 10;
 /// The checkpoints on either side of one, which a retry must pass too.
 #[derive(Default)]
 pub(crate) struct Surroundings {
-    pub behind: Option<Reservations>,
+    pub behind: Option<Bookings>,
     pub ahead: Vec<Checkpoint<'static>>,
 }
 
@@ -33,18 +33,18 @@ impl Surroundings {
     #[cold]
     pub(super) async fn refuse(
         &self,
-        Reservation { config, claims, .. }: &Reservation,
+        Booking { config, claims, .. }: &Booking,
         (index, mut refusal): (usize, Refusal),
         client: Option<Address>,
         subject: &mut Subject<'_>,
     ) -> Rejection {
         let mut around = Vec::new();
-        for reservation in
+        for booking in
             self.behind.as_ref().map(|behind| behind.lock()).iter_mut().flat_map(|behind| behind.iter_mut())
         {
             // A request that a limit refuses is no miss.
-            reservation.lift(Lifts::Everything);
-            around.push(reservation.copy());
+            booking.lift(Lifts::Everything);
+            around.push(booking.copy());
         }
 
         // Of the limits that pass or refuse together, the one with the longest wait is named.
@@ -99,8 +99,8 @@ impl Checkpoint<'_> {
 }
 
 /// Has a refusal by hand, of the key `asker`, cover the limits that its request had passed.
-pub(crate) async fn cover_route(rejection: &mut Rejection, asker: Partition, passed: &Reservations) {
-    let around: Vec<_> = passed.lock().iter().map(Reservation::copy).collect();
+pub(crate) async fn cover_route(rejection: &mut Rejection, asker: Partition, passed: &Bookings) {
+    let around: Vec<_> = passed.lock().iter().map(Booking::copy).collect();
     if let Some(longest) = lengthen(&mut rejection.refusal, rejection.status, &around, asker).await {
         let format = longest.0.quota_headers.or(rejection.announcement.as_ref().map(|it| it.format));
         rejection.announcement = announce(format, longest, &rejection.refusal).await;
@@ -111,12 +111,12 @@ pub(crate) async fn cover_route(rejection: &mut Rejection, asker: Partition, pas
 async fn lengthen<'a>(
     refusal: &mut Refusal,
     status: StatusCode,
-    around: &'a [Reservation],
+    around: &'a [Booking],
     asker: Partition,
 ) -> Option<(&'a Compiled, &'a Claim)> {
     refusal.retry_after()?;
     let mut longest = None;
-    for Reservation { config, claims, .. } in around {
+    for Booking { config, claims, .. } in around {
         for claim in claims {
             // A pending permit of this request's comes back, unless a refusal counts.
             let stays = || claim.grant.is_some() && claim.limit(config).counts(&status.into_response());
@@ -158,6 +158,6 @@ async fn announce(
     let quota = outlook(config, claim, Freshness::Any).await?.quota;
     // Permits that would have been enough belong to those in the queue.
     let remaining = if quota.remaining < claim.permits { quota.remaining } else { 0 };
-    let quota = Quota { remaining, more_in: refusal.retry_after(), ..quota };
+    let quota = Quota { remaining, ..quota.waiting(refusal.retry_after()) };
     Some(Box::new(Announcement { format, policy: claim.limit(config).name(config).clone(), quota }))
 }

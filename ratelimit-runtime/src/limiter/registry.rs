@@ -29,12 +29,20 @@ pub struct Use {
     pub has_key: bool,
     /// Likewise a cost.
     pub has_cost: bool,
+    /// Whether it gives any cost, which makes that an estimate to settle.
+    pub is_metered: bool,
 }
 
 impl Use {
     /// How the layer, a group or a handle uses its policy.
-    pub(super) const PLAIN: &Self =
-        &Self { policy: "", cost: 1, attribute: usize::MAX, has_key: false, has_cost: false };
+    pub(super) const PLAIN: &Self = &Self {
+        policy: "",
+        cost: 1,
+        attribute: usize::MAX,
+        has_key: false,
+        has_cost: false,
+        is_metered: false,
+    };
 }
 
 /// A [`Declaration`] in the registry.

@@ -22,7 +22,10 @@ pub(super) fn header<'a>(name: &HeaderName, value: &'a [u8]) -> Cow<'a, [u8]> {
 }
 
 pub(super) fn path_param(value: &str) -> Cow<'_, str> {
-    number(value).or_else(|| uuid(value).map(Cow::Owned)).unwrap_or(value.into())
+    // Without its hyphens, a UUID that has no letter is a number too.
+    let as_uuid =
+        || uuid(value).map(|uuid| number(&uuid.replace('-', "")).map_or(uuid, Cow::into_owned).into());
+    number(value).or_else(as_uuid).unwrap_or(value.into())
 }
 
 fn number(text: &str) -> Option<Cow<'_, str>> {

@@ -29,11 +29,28 @@ pub(crate) enum Stage<'a> {
     },
 }
 
+/// What a limit lacks until the extractors have run.
+#[derive(PartialEq)]
+pub(super) enum Need {
+    Nothing,
+    Cost,
+    Argument,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Turn {
+    Now,
+    /// Now at the least cost, which stands if an extractor turns the request away, and again afterwards.
+    Tentative,
+    /// It belongs to the other stage.
+    Other,
+}
+
 /// The limits that wait for a handler's arguments.
 pub(crate) struct Postponed {
     pub(super) takes: Takes,
     pub is_any: bool,
-    /// What plans chose meanwhile, so that none is asked twice.
+    /// What plans chose meanwhile, if it has limits that wait, so that none is asked twice.
     pub(super) answers: Vec<Answer>,
 }
 
@@ -41,7 +58,7 @@ pub(super) struct Answer {
     /// The index of the plan's policy, and its place there.
     pub plan: (usize, usize),
     pub chosen: Policy,
-    pub cost: u64,
+    pub named: &'static Use,
 }
 
 /// What one attribute works out from a handler's arguments.
@@ -89,19 +106,25 @@ impl<'a> Subject<'a> {
         }
     }
 
-    /// Whether a limit or a plan belongs to this stage.
+    /// The turn of a limit or a plan, which may `need` an argument.
     #[inline]
-    pub(super) fn is_due(&mut self, needs_argument: impl FnOnce(Takes, &Extensions) -> bool) -> bool {
+    pub(super) fn turn(&mut self, need: impl FnOnce(Takes, &Extensions) -> Need) -> Turn {
         match (&mut self.stage, self.request.as_deref()) {
             (Stage::BeforeExtractors(postponed), Some(request)) => {
-                let is_later = needs_argument(postponed.takes, &request.extensions);
-                postponed.is_any |= is_later;
-                !is_later
+                let need = need(postponed.takes, &request.extensions);
+                postponed.is_any |= need != Need::Nothing;
+                match need {
+                    Need::Nothing => Turn::Now,
+                    Need::Cost => Turn::Tentative,
+                    Need::Argument => Turn::Other,
+                }
             }
-            (Stage::AfterExtractors { postponed, .. }, Some(request)) => {
-                needs_argument(postponed.takes, &request.extensions)
+            (Stage::AfterExtractors { postponed, .. }, Some(request))
+                if need(postponed.takes, &request.extensions) == Need::Nothing =>
+            {
+                Turn::Other
             }
-            _ => true,
+            _ => Turn::Now,
         }
     }
 }

@@ -3,10 +3,10 @@
 use smallvec::SmallVec;
 
 use super::{
+    booking::{Booking, Bookings},
     checkpoint::Stop,
-    claim::{Claim, give_up_common},
+    claim::Claim,
     compiled::Compiled,
-    reservation::{Reservation, Reservations},
 };
 use crate::{
     algorithm::Micros,
@@ -14,20 +14,16 @@ use crate::{
     store::{Demand, Progress, Reason},
 };
 
-/// Waits for the first claim that is not taken. If it has to queue, the reservations `behind` give
+/// Waits for the first claim that is not taken. If it has to queue, the bookings `behind` give
 /// up what is everyone's: a request that waits holds up nobody else.
 pub(super) async fn wait(
     config: &Compiled,
     claims: &mut [Claim],
-    behind: Option<&Reservations>,
+    behind: Option<&Bookings>,
     client: u128,
 ) -> Result<(), Stop> {
     let Some(next) = claims.iter().position(|claim| claim.grant.is_none()) else { return Ok(()) };
     let (terms, policy) = (claims[next].limit(config).terms, &*claims[next].policy(config).name);
-    if terms.can_wait() && !claims[next].limit(config).is_common {
-        // Those that were taken before the extractors.
-        give_up_common(config, &mut claims[next..]);
-    }
     let seat = terms.can_wait().then(|| config.setup.waiting_room.enter(client)).flatten();
     let max_wait = if seat.is_some() { terms.queue.max_wait } else { 0 };
 
@@ -51,7 +47,7 @@ pub(super) async fn wait(
 struct Waiting<'a> {
     watch: &'a Watch,
     policy: &'a str,
-    behind: Option<&'a Reservations>,
+    behind: Option<&'a Bookings>,
     since: Option<Micros>,
     has_failed: bool,
 }
@@ -69,7 +65,7 @@ impl Progress for Waiting<'_> {
         if self.since.is_none() {
             self.since = Some(self.watch.clock.now());
             self.watch.tell(Event::Queued { policy: self.policy });
-            self.behind.inspect(|behind| behind.lock().iter_mut().for_each(Reservation::give_up_common));
+            self.behind.inspect(|behind| behind.lock().iter_mut().for_each(Booking::give_up_common));
         }
     }
 

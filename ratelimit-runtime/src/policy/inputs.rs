@@ -5,7 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use axum::http::{Extensions, request::Parts};
+use axum::{
+    body::Bytes,
+    http::{Extensions, request::Parts},
+};
 use smallvec::{SmallVec, smallvec};
 
 /// A handler's arguments, or a value that was given by hand.
@@ -34,7 +37,8 @@ impl<'a> Inputs<'a> {
                 .or_else(|| value.downcast_ref::<Arc<T>>().map(Arc::as_ref))
         };
         let inserted = self.request.and_then(|request| request.extensions.get());
-        inserted.or_else(|| self.values?.all().into_iter().find_map(unwrap))
+        let values = self.values.filter(|_| self.request.is_none() || !is_body(TypeId::of::<T>()));
+        inserted.or_else(|| values?.all().into_iter().find_map(unwrap))
     }
 }
 
@@ -62,6 +66,11 @@ impl Wanted {
 
     /// Whether it must come from one of the handler's arguments.
     pub fn is_argument(&self, takes: Takes, inserted: &Extensions) -> bool {
-        self.forms.into_iter().any(takes) && !(self.is_in)(inserted)
+        self.forms.into_iter().any(takes) && !is_body(self.forms[0]) && !(self.is_in)(inserted)
     }
+}
+
+/// Middleware may insert a user's name as a `String`, but as an argument that is whatever the client sent.
+fn is_body(argument: TypeId) -> bool {
+    argument == TypeId::of::<String>() || argument == TypeId::of::<Bytes>()
 }

@@ -2,6 +2,7 @@ use std::{fmt, time::Duration};
 
 use humantime::format_duration;
 
+use super::calendar::Dates;
 use crate::{
     algorithm::{Algorithm, Rule, micros},
     error::LimitError,
@@ -23,8 +24,8 @@ const DEFAULT_WAIT_FOR_PENDING: Duration = Duration::from_secs(5);
 /// It becomes a [`Policy`](crate::Policy) by saying whose it is: [`per_ip`](Self::per_ip),
 /// [`per`](Self::per) or [`for_everyone`](Self::for_everyone).
 ///
-/// Counts go from 1 to 1,000,000,000, and times from 1 ms to 366 days. They are checked when the
-/// limiter is built.
+/// Counts go up to 10^12, and times from 1 ms to 366 days. They are checked when the limiter is
+/// built. A count of 0 refuses every request, which is how to suspend a customer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Limit {
@@ -38,6 +39,7 @@ pub struct Limit {
     pub(crate) max_wait: Option<Duration>,
     pub(crate) max_keys: u64,
     pub(crate) name: Option<&'static str>,
+    pub(crate) dates: Dates,
 }
 
 impl Limit {
@@ -55,6 +57,7 @@ impl Limit {
             max_wait: None,
             max_keys: Self::DEFAULT_MAX_KEYS as u64,
             name: None,
+            dates: Dates::NONE,
         }
     }
 
@@ -139,7 +142,7 @@ impl Limit {
                 errors.push(LimitError::Count { setting, value, max });
             }
         };
-        check_count("limit", Some(self.count), Rule::MAX_COUNT);
+        check_count("limit", Some(self.count).filter(|count| *count > 0), Rule::MAX_COUNT);
         check_count("burst", self.burst, Rule::MAX_COUNT);
         check_count("segments", self.segments, MAX_SEGMENTS);
         check_count("queue", Some(self.queue).filter(|size| *size > 0), MAX_QUEUE);
@@ -163,10 +166,13 @@ impl Limit {
         if !timed && !self.window.is_zero() {
             misplaced("window", "windows and token buckets");
         }
-        if !errors.is_empty() {
-            return Err(errors);
+        if self.dates != Dates::NONE && self.algorithm != Algorithm::Calendar {
+            misplaced("time_zone` or `starting_at", "a calendar quota");
         }
-        let rule = self.rule();
+        let rule = match errors.is_empty().then(|| self.rule()) {
+            Some(rule) => rule.map_err(|error| vec![error])?,
+            None => return Err(errors),
+        };
         if rule.recovery() > Some(Rule::LONGEST_REFILL) {
             return Err(vec![LimitError::SlowRefill]);
         }
@@ -175,16 +181,18 @@ impl Limit {
         Ok(Terms { rule, queue, pends: false, max_keys })
     }
 
-    fn rule(&self) -> Rule {
+    fn rule(&self) -> Result<Rule, LimitError> {
         let (count, window) = (self.count, micros(self.window));
-        match self.algorithm {
+        Ok(match self.algorithm {
             Algorithm::FixedWindow => Rule::fixed_window(count, window),
             Algorithm::SlidingWindow => {
                 Rule::sliding_window(count, window, self.segments.unwrap_or(DEFAULT_SEGMENTS))
             }
+            Algorithm::TokenBucket if count == 0 => Rule::token_bucket(0, 1, window),
             Algorithm::TokenBucket => Rule::token_bucket(self.burst.unwrap_or(count), count, window),
             Algorithm::Concurrency => Rule::concurrency(count),
-        }
+            Algorithm::Calendar => self.dates.rule(count, self.window)?,
+        })
     }
 }
 
@@ -196,6 +204,7 @@ impl fmt::Display for Limit {
             Algorithm::SlidingWindow => write!(f, "sliding window {count}/{window}"),
             Algorithm::TokenBucket => write!(f, "token bucket {count}/{window}"),
             Algorithm::Concurrency => write!(f, "{count} at once"),
+            Algorithm::Calendar => write!(f, "calendar {count}/{}", self.dates.describe(self.window)),
         }?;
         if let Some(burst) = self.burst {
             write!(f, ", burst {burst}")?;

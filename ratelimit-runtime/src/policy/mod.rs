@@ -3,6 +3,8 @@
 //! A [`Policy`] is made of [`Limit`]s and [`Key`]s. A limiter's policies and settings are its
 //! [`Spec`], which a [`Config`] is laid over.
 
+#[cfg_attr(not(feature = "calendar"), path = "no_calendar.rs")]
+mod calendar;
 mod config;
 mod definition;
 mod inputs;

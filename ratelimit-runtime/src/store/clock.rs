@@ -5,26 +5,29 @@ use std::{
         Ordering::{Acquire, Relaxed, Release},
     },
     thread,
-    time::Instant,
+    time::{Instant, SystemTime},
 };
 
 use tokio::runtime::{Builder, Handle};
 
-use crate::algorithm::Micros;
+use crate::algorithm::{Micros, Quota, micros};
 
-/// Where a limiter gets the time. The default is the system's monotonic clock.
+/// Where a test clock with no date starts: in 2052, at a multiple of every usual window and segment.
+const UNDATED_START: Micros = 2_594_592_000_000_000;
+
+/// Where a limiter gets the time. The default is the system's, except that it never goes back.
 #[derive(Clone, Copy, Debug)]
 pub struct Clock(TimeSource);
 
 #[derive(Clone, Copy, Debug)]
 enum TimeSource {
     System(&'static SystemClock),
-    Tokio { start: tokio::time::Instant },
+    Tokio { start: tokio::time::Instant, date: Micros },
 }
 
 impl Default for Clock {
     fn default() -> Self {
-        static SYSTEM: LazyLock<SystemClock> = LazyLock::new(SystemClock::start);
+        static SYSTEM: LazyLock<SystemClock> = LazyLock::new(|| SystemClock::start(true));
         Self(TimeSource::System(&SYSTEM))
     }
 }
@@ -33,15 +36,42 @@ impl Clock {
     /// A clock for tests, which follows `tokio::time::pause` and `tokio::time::advance`.
     #[must_use]
     pub fn tokio() -> Self {
-        Self(TimeSource::Tokio { start: tokio::time::Instant::now() })
+        Self(TimeSource::Tokio { start: tokio::time::Instant::now(), date: UNDATED_START })
     }
 
-    /// The time since an arbitrary start. Two readings may be a few microseconds out of order.
+    /// A test clock that starts at `time`, for calendar quotas.
+    #[must_use]
+    pub fn tokio_at(time: SystemTime) -> Self {
+        Self(TimeSource::Tokio { start: tokio::time::Instant::now(), date: unix(time) })
+    }
+
+    /// One that starts near zero, and that no change of the system's date moves.
+    pub(super) fn steady() -> Self {
+        static STEADY: LazyLock<SystemClock> = LazyLock::new(|| SystemClock::start(false));
+        Self(TimeSource::System(&STEADY))
+    }
+
+    pub(crate) fn is_for_tests(&self) -> bool {
+        matches!(self.0, TimeSource::Tokio { .. })
+    }
+
+    /// A test clock with no date tells clients the system's.
+    #[inline]
+    pub(super) fn dated(&self, quota: Quota) -> Quota {
+        match self.0 {
+            TimeSource::Tokio { date: UNDATED_START, .. } => {
+                Quota { as_of: unix(SystemTime::now()), ..quota }
+            }
+            _ => quota,
+        }
+    }
+
+    /// Two readings may be a few microseconds out of order.
     #[inline]
     pub(crate) fn now(&self) -> Micros {
         match &self.0 {
             TimeSource::System(clock) => clock.now(),
-            TimeSource::Tokio { start } => tokio_now(*start),
+            TimeSource::Tokio { start, date } => date + tokio_now(*start),
         }
     }
 
@@ -66,6 +96,10 @@ impl Clock {
     }
 }
 
+fn unix(time: SystemTime) -> Micros {
+    time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, micros)
+}
+
 #[cold]
 fn tokio_now(start: tokio::time::Instant) -> Micros {
     start.elapsed().as_micros().try_into().unwrap_or(Micros::MAX)
@@ -81,6 +115,8 @@ struct SystemClock {
     /// Microseconds in 2^64 counts.
     scale: u64,
     start: Instant,
+    /// The Unix time of `start`, if the clock tells the date. It follows the system's only forwards.
+    date: Option<AtomicU64>,
     /// The counter's time when it was last set right.
     corrected_at: AtomicU64,
     /// From the counter's time to ours, wrapping.
@@ -90,12 +126,18 @@ struct SystemClock {
 impl SystemClock {
     const CORRECT_EVERY: Micros = 100_000;
 
-    fn start() -> Self {
+    fn start(has_date: bool) -> Self {
         let counter = quanta::Clock::new();
         let scale = (u128::from(counter.delta_as_nanos(0, 1 << 40)) << 24) / 1000;
         let scale = scale.try_into().unwrap_or(u64::MAX);
-        let clock =
-            Self { counter, scale, start: Instant::now(), corrected_at: 0.into(), correction: 0.into() };
+        let clock = Self {
+            counter,
+            scale,
+            start: Instant::now(),
+            date: has_date.then(AtomicU64::default),
+            corrected_at: 0.into(),
+            correction: 0.into(),
+        };
         clock.correct();
         clock
     }
@@ -117,11 +159,14 @@ impl SystemClock {
 
     #[cold]
     fn correct(&self) -> Micros {
-        // In this order, a pause between the two readings cannot put the clock ahead.
-        let now = self.start.elapsed().as_micros().try_into().unwrap_or(Micros::MAX);
+        // In this order, a pause between the readings cannot put the clock ahead.
+        let today = unix(SystemTime::now());
+        let elapsed = micros(self.start.elapsed());
         let counted = self.counted();
-        // The second added keeps a reading from just before this one from wrapping below zero.
-        let now = now.saturating_add(1_000_000);
+        let then = today.saturating_sub(elapsed);
+        // With no date, a second keeps a reading from just before this one from wrapping below zero.
+        let now =
+            elapsed + self.date.as_ref().map_or(1_000_000, |date| date.fetch_max(then, Relaxed).max(then));
         self.correction.store(now.wrapping_sub(counted), Relaxed);
         self.corrected_at.store(counted, Release);
         now

@@ -2,11 +2,15 @@ use std::sync::{Arc, OnceLock, atomic::AtomicU64};
 
 use super::{
     decision::Partition,
-    memory::{Access, Legacy, Table, TableSettings},
+    journal::Journal,
+    memory::{Access, Cell, Legacy, Table, TableSettings},
     remote::{Remote, Shared},
     terms::Terms,
 };
-use crate::{algorithm::Rule, lock::Lock};
+use crate::{
+    algorithm::{Micros, Rule},
+    lock::Lock,
+};
 
 /// What this process keeps for one limit of a policy. It outlives changes to the limit.
 pub(crate) struct Counter {
@@ -17,6 +21,7 @@ pub(crate) struct Counter {
     pub(super) shared: Lock<Option<Shared>>,
     /// For a plan's slots: see [`slots_vary`](super::slots_vary).
     pub(super) first_choice: AtomicU64,
+    pub(super) journal: Journal,
     /// Address groups, whose low half is zero and takes no room.
     pub(super) narrow: OnceLock<Arc<Table<u64>>>,
     pub(super) wide: OnceLock<Arc<Table<Partition>>>,
@@ -38,6 +43,15 @@ macro_rules! in_memory {
 }
 pub(super) use in_memory;
 
+/// Likewise, for a `$body` that changes the key's usage.
+macro_rules! changing {
+    ($counter:expr, $key:expr, $rule:expr, |$access:ident| $body:expr) => {{
+        let _change = $crate::store::journal::Change(&$counter.journal, $key);
+        in_memory!($counter, $key, $rule, |$access| $body)
+    }};
+}
+pub(super) use changing;
+
 impl Counter {
     pub fn new(family: Arc<str>, settings: Arc<TableSettings>) -> Self {
         Self {
@@ -45,6 +59,7 @@ impl Counter {
             settings,
             shared: Lock::new(None),
             first_choice: 0.into(),
+            journal: Journal::default(),
             narrow: OnceLock::new(),
             wide: OnceLock::new(),
         }
@@ -66,7 +81,7 @@ impl Counter {
 
     pub fn reset(&self, key: Partition, rule: &Rule) {
         if !self.is_empty() {
-            in_memory!(self, key, rule, |key| key.reset());
+            changing!(self, key, rule, |key| key.reset());
         }
     }
 
@@ -96,10 +111,19 @@ impl Counter {
         }
     }
 
-    fn for_each_legacy(&self, mut visit: impl FnMut(Partition, Legacy)) {
+    fn for_each_legacy(&self, visit: impl FnMut(Partition, Legacy)) {
+        self.for_each(|cell, now| cell.legacy(now), visit);
+    }
+
+    /// Visits what `copy` makes of each key's cell.
+    pub(super) fn for_each<R>(
+        &self,
+        copy: impl Fn(&mut Cell, Micros) -> R,
+        mut visit: impl FnMut(Partition, R),
+    ) {
         if let Some(table) = self.narrow.get() {
-            table.for_each_legacy(|high, legacy| visit(Partition { high, low: 0 }, legacy));
+            table.for_each(&copy, |high, copy| visit(Partition { high, low: 0 }, copy));
         }
-        self.wide.get().inspect(|table| table.for_each_legacy(visit));
+        self.wide.get().inspect(|table| table.for_each(&copy, visit));
     }
 }

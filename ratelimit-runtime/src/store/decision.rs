@@ -40,17 +40,16 @@ impl Mode {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Outlook {
     pub quota: Quota,
+    pub used: u64,
+    pub resets_in: Option<Micros>,
     pub refusal: Option<Refusal>,
 }
 
 impl Outlook {
     /// With the outlook for one permit: whatever is left, or comes first, may be for those who wait.
     pub fn next_quota(self) -> Quota {
-        self.refusal.map_or(self.quota, |refusal| Quota {
-            remaining: 0,
-            more_in: refusal.retry_after(),
-            ..self.quota
-        })
+        self.refusal
+            .map_or(self.quota, |refusal| Quota { remaining: 0, ..self.quota.waiting(refusal.retry_after()) })
     }
 }
 
@@ -98,7 +97,7 @@ pub enum Reason {
     /// The wait in the queue was, or would have been, longer than the longest allowed.
     #[error("the wait in the queue is too long")]
     WaitTooLong,
-    /// The cost is above the whole limit, so no wait would help.
+    /// The cost is above the whole limit, which may be 0, so no wait would help.
     #[error("the cost is above the whole limit")]
     CostTooHigh,
     /// Redis is out of reach, and the store is set to refuse meanwhile.

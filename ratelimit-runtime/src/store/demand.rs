@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 
 use super::{
-    counter::{Counter, in_memory},
+    counter::{Counter, changing, in_memory},
     decision::{Lease, Mode, Outlook, Partition, Progress, Refusal},
     memory::{Access, Granted, Table},
     remote::{Ask, Freshness, Remote, Shared, Taken, View},
@@ -73,6 +73,9 @@ impl<'a> Demand<'a> {
             return self.take_shared(remote);
         }
         let outcome = with_key!(self, |key| key.take(self.permits, self.terms.mode()));
+        if outcome.is_ok() {
+            self.counter.journal.note(self.key);
+        }
         outcome.map(Grant::in_memory).map_err(|refusal| self.obstacle(refusal))
     }
 
@@ -110,7 +113,9 @@ impl<'a> Demand<'a> {
         }
         let mut terms = *first.terms;
         terms.queue.max_wait = max_wait;
-        let outcome = with_key!(first, |key| key.wait(&terms, first.permits, || progress.queued()).await);
+        let outcome = changing!(first.counter, first.key, &first.terms.rule, |key| key
+            .wait(&terms, first.permits, || progress.queued())
+            .await);
         outcome.map(|granted| smallvec![Grant::in_memory(granted)]).map_err(|refusal| (0, refusal))
     }
 
@@ -121,7 +126,7 @@ impl<'a> Demand<'a> {
         match (&grant.counted, self.remote) {
             _ if !rule.is_timed() => {}
             (Counted::InMemory(receipt), _) if used != self.permits => {
-                with_key!(self, |key| key.settle(*receipt, self.permits, used));
+                changing!(self.counter, self.key, rule, |key| key.settle(*receipt, self.permits, used));
             }
             (Counted::Remotely(taken), Some((remote, _))) => remote.settle(taken, used),
             _ => {}
@@ -134,7 +139,7 @@ impl<'a> Demand<'a> {
         if let Some((remote, limit)) = self.remote {
             remote.charge(limit, self.key, self.permits);
         } else {
-            with_key!(self, |key| key.charge(self.permits));
+            changing!(self.counter, self.key, &self.terms.rule, |key| key.charge(self.permits));
         }
     }
 
@@ -142,7 +147,9 @@ impl<'a> Demand<'a> {
     #[inline]
     pub fn next_quota(self, grant: &Grant) -> Option<Quota> {
         match &grant.counted {
-            Counted::InMemory(_) => Some(with_key!(self, |key| key.next_quota())),
+            Counted::InMemory(_) => {
+                Some(self.counter.settings.clock.dated(with_key!(self, |key| key.next_quota())))
+            }
             Counted::Remotely(taken) if taken.was_enforced => {
                 let mut ask = Ask { permits: 1, ..self.ask_about(self.remote?, taken.entry.view.clone()) };
                 ask.follow_reloads();
@@ -154,9 +161,11 @@ impl<'a> Demand<'a> {
 
     /// The outlook for these permits. If they `were_granted` before, the key's plan may have changed since.
     pub async fn outlook(self, were_granted: bool, freshness: Freshness) -> Result<Outlook, Refusal> {
-        match self.remote {
-            Some(remote) => remote.0.outlook(&self.ask(remote), freshness).await,
-            None => Ok(with_key!(self, |key| key.keeping_rule(were_granted).outlook(self.permits))),
+        if let Some(remote) = self.remote {
+            remote.0.outlook(&self.ask(remote), freshness).await
+        } else {
+            let outlook = with_key!(self, |key| key.keeping_rule(were_granted).outlook(self.permits));
+            Ok(Outlook { quota: self.counter.settings.clock.dated(outlook.quota), ..outlook })
         }
     }
 

@@ -1,4 +1,4 @@
-//! Where usage is kept, in memory or in Redis, and how requests wait for it.
+//! Where usage is kept, in memory, in a file or in Redis, and how requests wait for it.
 //!
 //! A [`Demand`] is the way in. Nothing here knows about HTTP.
 
@@ -7,7 +7,10 @@ mod clock;
 mod counter;
 mod decision;
 mod demand;
+#[cfg(feature = "file")]
+mod file;
 mod forecast;
+mod journal;
 mod memory;
 mod queue;
 #[cfg(feature = "redis")]
@@ -22,6 +25,8 @@ pub(crate) use counter::Counter;
 pub(crate) use decision::{Lease, Lender, Mode, Outlook, Partition, Progress};
 pub use decision::{Reason, Refusal};
 pub(crate) use demand::{Demand, Grant, Obstacle};
+#[cfg(feature = "file")]
+pub use file::{FileError, FileStore};
 pub(crate) use memory::{Access, Census, CensusReport, Table, TableSettings};
 pub use queue::QueueOrder;
 pub(crate) use queue::QueueRule;
@@ -32,4 +37,9 @@ pub(crate) use terms::Terms;
 pub use {
     self::redis::{RedisError, RedisServers, RedisStore},
     remote::OnOutage,
+};
+#[cfg(feature = "file")]
+pub(crate) use {
+    file::{Kept, Role, Writer},
+    slots::expect_any_choice,
 };

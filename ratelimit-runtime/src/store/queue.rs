@@ -9,7 +9,7 @@ use super::{
     decision::{Outlook, Reason, Refusal},
     forecast::{Forecast, Standing},
 };
-use crate::algorithm::{Micros, Quota, Receipt};
+use crate::algorithm::{Meter, Micros, Quota, Receipt};
 
 /// Which waiter a queue serves first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
@@ -100,7 +100,9 @@ pub(crate) fn refusal(key: Standing<'_>, queue: Option<&mut Queue>, permits: u64
 pub(crate) fn outlook(key: Standing<'_>, queue: Option<&mut Queue>, permits: u64) -> Outlook {
     let is_refused = !admits(key, queue.as_deref(), permits);
     let refusal = is_refused.then(|| refusal(key, queue, permits, Reason::LimitReached));
-    Outlook { quota: Quota::of(key.usage, key.rule, key.now), refusal }
+    let Standing { rule, usage, now, .. } = key;
+    let resets_in = usage.resets_at(rule, now).map(|at| at.saturating_sub(now));
+    Outlook { quota: Quota::of(usage, rule, now), used: usage.used(rule, now), resets_in, refusal }
 }
 
 impl Queue {

@@ -10,11 +10,14 @@ use std::{
 use smallvec::SmallVec;
 
 use super::{
-    counter::{Counter, in_memory},
+    counter::{Counter, changing, in_memory},
     decision::Partition,
     memory::{Access, Past, Table},
 };
 use crate::algorithm::{CounterId, Handover, Rule, successions};
+
+/// In place of a plan's first choice, once there has been another.
+const VARIED: u64 = 2;
 
 /// A slot that holds some of a key's usage.
 #[derive(Clone, Copy)]
@@ -28,7 +31,6 @@ struct Taken {
 /// they are in the slots in this order, for every key.
 #[inline]
 pub(crate) fn slots_vary(slots: &[Arc<Counter>], chosen: impl Iterator<Item = CounterId>) -> bool {
-    const VARIED: u64 = 2;
     let mut hasher = ahash::AHasher::default();
     chosen.for_each(|id| hasher.write_u64(id.0));
     let (choice, first) = (hasher.finish() | 1, &slots[0].first_choice);
@@ -40,6 +42,12 @@ pub(crate) fn slots_vary(slots: &[Arc<Counter>], chosen: impl Iterator<Item = Co
             first.fetch_update(Relaxed, Relaxed, settle).is_ok_and(|known| settle(known) == Some(VARIED))
         }
     }
+}
+
+/// For slots that were filled by an earlier process.
+#[cfg(feature = "file")]
+pub(crate) fn expect_any_choice(slots: &[Arc<Counter>]) {
+    slots[0].first_choice.store(VARIED, Relaxed);
 }
 
 /// The slot for each of a key's `rules`, which are no more than there are `slots`.
@@ -82,9 +90,9 @@ fn change_plan(slots: &[Arc<Counter>], key: Partition, taken: &[Taken], rules: &
         let handover = heir.map(|heir| Handover { heir, at: now }).or(past.handover);
         let new = Past { is_retired: !after.contains(&id), handover };
         if new.is_retired != past.is_retired {
-            let legacy = in_memory!(&slots[slot], key, &rules[0], |key| key.set_past(new));
+            let legacy = changing!(&slots[slot], key, &rules[0], |key| key.set_past(new));
             if let Some(index) = after.iter().position(|id| Some(*id) == heir) {
-                in_memory!(&slots[chosen[index]], key, &rules[index], |key| key.inherit(legacy));
+                changing!(&slots[chosen[index]], key, &rules[index], |key| key.inherit(legacy));
             }
         }
     }

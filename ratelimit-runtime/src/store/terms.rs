@@ -15,6 +15,13 @@ pub(crate) struct Terms {
 }
 
 impl Terms {
+    /// With no queue.
+    #[cfg(feature = "file")]
+    pub fn plain(rule: Rule, max_keys: usize) -> Self {
+        let queue = QueueRule { size: 0, order: super::QueueOrder::default(), max_wait: 0 };
+        Self { rule, queue, pends: false, max_keys }
+    }
+
     #[inline]
     pub fn has_queue(&self) -> bool {
         self.queue.size > 0

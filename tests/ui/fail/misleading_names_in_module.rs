@@ -15,7 +15,8 @@ mod api {
     async fn login() {}
 
     pub fn route() -> Routed {
-        axum::routing::get(|| login())
+        let handler = || login();
+        axum::routing::get(handler)
     }
 }
 

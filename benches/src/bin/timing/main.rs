@@ -6,6 +6,7 @@ mod flood;
 mod http;
 mod keyed;
 mod layer;
+mod metering;
 mod production;
 mod redis;
 mod replicas;
@@ -17,6 +18,7 @@ fn main() {
         Some("keyed") => keyed::run(),
         Some("layer") => layer::run(),
         Some("features") => features::run(),
+        Some("metering") => metering::run(),
         Some("production") => production::run(),
         Some("scale") => scale::run(),
         Some("flood") => flood::run(),

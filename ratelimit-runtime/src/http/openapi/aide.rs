@@ -10,6 +10,7 @@ use aide::{
 use super::refusal;
 use crate::{
     http::{ClientIp, Endpoint},
+    limiter::Reservation,
     rejection::Rejection,
 };
 
@@ -59,6 +60,7 @@ impl OperationOutput for Rejection {
 }
 
 impl OperationInput for ClientIp {}
+impl OperationInput for Reservation {}
 
 fn document(operation: &mut Operation) {
     let responses = &mut operation.responses.get_or_insert_default().responses;

@@ -52,30 +52,33 @@ impl RateLimiter {
     /// An operation is limited if its handler's attribute names a policy. With no attribute, it is taken
     /// for limited if there is a global limit or any group, so call this after making the groups.
     pub fn document(&self, document: &mut OpenApi) {
-        let handlers: Vec<_> =
-            inventory::iter::<Documented>().map(|Documented(it, describe)| (it, describe())).collect();
         let (status, by_default) = (self.config().status, self.config().has_global() || self.has_groups());
         let Some(refusal) = refusal::<Response>() else { return };
-        for (path, item) in &mut document.paths.paths {
-            for operation in operations(item) {
-                // Nesting puts something before the path.
-                let is_its = |Description { id, path: own }: &Description| {
-                    id.is_some()
-                        && *id == operation.operation_id
-                        && path.trim_end_matches('/').ends_with(own.trim_end_matches('/'))
-                };
-                let own = handlers
-                    .iter()
-                    .filter(|(_, it)| is_its(it))
-                    .max_by_key(|(it, own)| (own.path.len(), it.uses.len()));
-                if own.map_or(by_default, |(declaration, _)| !declaration.uses.is_empty()) {
-                    operation
-                        .responses
-                        .responses
-                        .entry(status.as_str().into())
-                        .or_insert_with(|| refusal.clone().into());
-                }
+        let items = document.paths.paths.iter_mut();
+        let mut all: Vec<_> =
+            items.flat_map(|(path, item)| operations(item).map(move |it| (path, it, None))).collect();
+        for Documented(declaration, describe) in inventory::iter::<Documented> {
+            let (Description { id: id @ Some(_), path: own }, is_limited) =
+                (describe(), !declaration.uses.is_empty())
+            else {
+                continue;
+            };
+            // Nesting puts something before the path. In doubt, an operation is taken for limited.
+            let is_like = |path: &str| path.trim_end_matches('/').ends_with(own.trim_end_matches('/'));
+            let alike: Vec<_> =
+                all.iter_mut().filter(|(path, it, _)| it.operation_id == id && is_like(path)).collect();
+            let is_sure = alike.len() == 1;
+            for (.., verdict) in alike.into_iter().filter(|(path, ..)| is_limited || is_sure || **path == own)
+            {
+                *verdict = Some(is_limited).max(*verdict);
             }
+        }
+        for (_, operation, _) in all.into_iter().filter(|(.., verdict)| verdict.unwrap_or(by_default)) {
+            operation
+                .responses
+                .responses
+                .entry(status.as_str().into())
+                .or_insert_with(|| refusal.clone().into());
         }
     }
 }

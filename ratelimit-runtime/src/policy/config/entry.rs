@@ -8,8 +8,13 @@ use serde::Deserialize;
 use super::values::{Text, value};
 use crate::{
     algorithm::Algorithm,
-    policy::{Key, Limit, Methods, Options, Part, PartKind},
+    policy::{Key, Limit, Methods, Options, Part, PartKind, calendar::Dates},
     store::QueueOrder,
+};
+#[cfg(feature = "calendar")]
+use crate::{
+    algorithm::{Period, zone::Zone},
+    policy::calendar::Start,
 };
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -19,6 +24,12 @@ pub(super) struct LimitTable {
     algorithm: Option<Text<Algorithm>>,
     limit: Option<Text<u64>>,
     window: Option<Text<Duration>>,
+    #[cfg(feature = "calendar")]
+    period: Option<Text<Period>>,
+    #[cfg(feature = "calendar")]
+    time_zone: Option<Text<&'static Zone>>,
+    #[cfg(feature = "calendar")]
+    starting_at: Option<Text<Start>>,
     per: Option<Text<Key>>,
     burst: Option<Text<u64>>,
     segments: Option<Text<u64>>,
@@ -73,7 +84,21 @@ impl LimitTable {
             || self.algorithm.is_some()
             || self.queue_order.is_some()
             || self.per.is_some()
+            || self.calendar() != (None, Dates::NONE)
             || self.name.is_some()
+    }
+
+    /// The length of any `period`, and where it begins.
+    #[cfg(feature = "calendar")]
+    fn calendar(&self) -> (Option<Duration>, Dates) {
+        let dates = Dates { zone: value(self.time_zone).map(Ok), start: value(self.starting_at) };
+        (value(self.period).map(Period::length), dates)
+    }
+
+    #[cfg(not(feature = "calendar"))]
+    #[expect(clippy::unused_self, reason = "it has fields with the feature")]
+    fn calendar(&self) -> (Option<Duration>, Dates) {
+        (None, Dates::NONE)
     }
 
     fn options(&mut self, mut options: Options) -> Result<Options, String> {
@@ -94,10 +119,17 @@ impl LimitTable {
     }
 
     fn limit(self, code: Option<Limit>, key: Option<Key>) -> Result<PartKind, String> {
-        let algorithm = value(self.algorithm).or(code.map(|limit| limit.algorithm));
+        let (period, dates) = self.calendar();
+        let algorithm = value(self.algorithm)
+            .or(period.map(|_| Algorithm::Calendar))
+            .or(code.map(|limit| limit.algorithm));
         let count = value(self.limit).or(code.map(|limit| limit.count));
-        let window = match (self.window, algorithm) {
-            (Some(Text(window)), _) => Some(window),
+        let is_calendar = algorithm == Some(Algorithm::Calendar);
+        if is_calendar && self.window.is_some() || !is_calendar && period.is_some() {
+            return Err("a calendar quota has a `period`, and any other limit a `window`".into());
+        }
+        let window = match (value(self.window).or(period), algorithm) {
+            (Some(window), _) => Some(window),
             (None, Some(Algorithm::Concurrency)) => Some(Duration::ZERO),
             (None, _) => code.map(|limit| limit.window).filter(|window| !window.is_zero()),
         };
@@ -105,7 +137,7 @@ impl LimitTable {
         let given = [
             ("`algorithm`", algorithm.is_some()),
             ("`limit`", count.is_some()),
-            ("`window`", window.is_some()),
+            (if is_calendar { "`period`" } else { "`window`" }, window.is_some()),
             ("`per`", key.is_some()),
         ];
         let (Some(algorithm), Some(count), Some(window), Some(key)) = (algorithm, count, window, key) else {
@@ -125,6 +157,7 @@ impl LimitTable {
             max_wait: value(self.max_wait).or(code.max_wait),
             max_keys: value(self.max_keys).unwrap_or(code.max_keys),
             name: code.name,
+            dates: if is_calendar { dates.or(code.dates) } else { dates },
         };
         Ok(PartKind::Limit(limit, key))
     }

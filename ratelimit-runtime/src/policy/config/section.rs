@@ -57,7 +57,10 @@ fn change(
     let names: Vec<_> = parts.iter().map(|part| part.options.name.clone()).collect();
     let place_of = |entry: &LimitTable| {
         let name = entry.name.as_deref()?;
-        names.iter().position(|own| own.as_deref().is_some_and(|own| is_same_name(own, name)))
+        let find = |is_it: fn(&str, &str) -> bool| {
+            names.iter().position(|own| own.as_deref().is_some_and(|own| is_it(own, name)))
+        };
+        find(|own, name| own == name).or_else(|| find(is_same_name))
     };
     let by_name: Vec<_> = entries.iter().map(place_of).collect();
     let mut remaining =

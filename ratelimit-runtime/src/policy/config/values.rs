@@ -15,6 +15,11 @@ use crate::{
     rejection::QuotaHeaders,
     store::QueueOrder,
 };
+#[cfg(feature = "calendar")]
+use crate::{
+    algorithm::{Period, zone::Zone},
+    policy::calendar::Start,
+};
 
 pub(super) trait FromText: Sized {
     const EXPECTED: &str;
@@ -40,7 +45,7 @@ impl<'de, T: FromText> Deserialize<'de> for Text<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Visitor<T>(PhantomData<T>);
 
-        impl<T: FromText> de::Visitor<'_> for Visitor<T> {
+        impl<'de, T: FromText> de::Visitor<'de> for Visitor<T> {
             type Value = Text<T>;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -57,6 +62,14 @@ impl<'de, T: FromText> Deserialize<'de> for Text<T> {
 
             fn visit_i64<E: de::Error>(self, number: i64) -> Result<Text<T>, E> {
                 self.read(&number.to_string(), Unexpected::Signed(number))
+            }
+
+            /// How TOML hands over a date that is not in quotes.
+            fn visit_map<A: de::MapAccess<'de>>(self, mut table: A) -> Result<Text<T>, A::Error> {
+                match table.next_key::<String>()? {
+                    Some(key) if key.starts_with('$') => self.visit_str(&table.next_value::<String>()?),
+                    _ => Err(de::Error::invalid_type(Unexpected::Map, &self)),
+                }
             }
 
             fn visit_bool<E: de::Error>(self, truth: bool) -> Result<Text<T>, E> {
@@ -97,9 +110,18 @@ from_text! {
     usize: "a whole number" by str::parse;
     u8: "a whole number up to 128" by str::parse;
     bool: "true or false" by |text: &str| text.to_ascii_lowercase().parse();
-    Algorithm: r#""fixed_window", "sliding_window", "token_bucket" or "concurrency""# by variant;
+    Algorithm: r#""fixed_window", "sliding_window", "token_bucket", "concurrency" or "calendar""# by variant;
     QueueOrder: r#""oldest_first" or "newest_first""# by variant;
     QuotaHeaders: r#""ietf_draft_10", "ietf_draft_12" or "x_ratelimit""# by variant;
+}
+
+#[cfg(feature = "calendar")]
+from_text! {
+    Period: r#""hour", "day", "week", "month" or "year""# by variant;
+    &'static Zone: r#"a time zone's IANA name, such as "Asia/Tokyo""# by Zone::named;
+    Start: r#"a date such as "2027-01-31", with a time of day or without"# by |text: &str| {
+        text.parse::<jiff::Timestamp>().map(|it| Start::Instant(Some(it))).or_else(|_| text.parse().map(Start::Local))
+    };
 }
 
 /// In any case, and with hyphens or spaces for underscores.

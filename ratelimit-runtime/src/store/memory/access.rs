@@ -139,6 +139,20 @@ where
         self.visit(|cell, now| cell.inherit(legacy, now));
     }
 
+    /// Puts back what a store saved.
+    #[cfg(feature = "file")]
+    pub fn restore(self, usage: crate::algorithm::Usage, past: Option<Past>) {
+        let rule = *self.rule;
+        self.keeping_rule(true)
+            .visit(|cell, _| (cell.rule, cell.usage, cell.past) = (rule, usage, past.map(Box::new)));
+    }
+
+    /// Lends the key's cell, with its usage up to date.
+    #[cfg(feature = "file")]
+    pub fn inspect<R>(self, inspect: impl FnOnce(&Cell, Micros) -> R) -> R {
+        self.keeping_rule(true).visit(|cell, now| inspect(cell, now)).0
+    }
+
     pub fn outlook(self, permits: u64) -> Outlook {
         let outlook = |cell: &mut Cell, now| {
             let (key, queue) = cell.standing(now);

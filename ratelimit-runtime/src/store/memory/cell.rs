@@ -2,7 +2,7 @@ use std::task::Waker;
 
 use super::word::Stored;
 use crate::{
-    algorithm::{Concurrency, Handover, Meter, Micros, Receipt, Rule, Usage},
+    algorithm::{Concurrency, Handover, Meter, Micros, Receipt, Rule, Stamp, Usage},
     store::{
         decision::{Mode, Reason, Refusal},
         forecast::Standing,
@@ -12,7 +12,7 @@ use crate::{
 
 /// Everything that is known of one key.
 #[derive(Debug)]
-pub(super) struct Cell {
+pub(crate) struct Cell {
     pub rule: Rule,
     pub usage: Usage,
     /// Permits that were spent, and whose requests may yet get them back.
@@ -44,7 +44,7 @@ impl Cell {
     }
 
     #[inline]
-    pub fn pack(&self, shard_rule: &Rule) -> Option<Stored> {
+    pub(super) fn pack(&self, shard_rule: &Rule) -> Option<Stored> {
         let bits = self.usage.pack()?;
         let refused = self.refused;
         (!self.is_pinned() && self.rule == *shard_rule && self.past.is_none())
@@ -107,7 +107,7 @@ impl Cell {
 
     #[inline]
     pub fn settle(&mut self, receipt: Receipt, taken: u64, used: u64, now: Micros) {
-        self.usage.settle(&self.rule, now, receipt, taken, used);
+        self.usage.settle(&self.rule, now, receipt, taken, Stamp { at: now, count: used });
         self.reconsider();
     }
 

@@ -7,7 +7,7 @@ use hashbrown::HashTable;
 use slab::Slab;
 
 use super::{
-    cell::{Cell, Legacy},
+    cell::Cell,
     word::{Stored, Word},
 };
 use crate::{
@@ -82,7 +82,7 @@ impl Cells {
             let used = cell.usage.used(&cell.rule, now);
             Some(Worth {
                 refused: cell.refused && used > 0,
-                share_used: used.saturating_mul(1 << 32) / cell.rule.capacity,
+                share_used: used.saturating_mul(1 << 22).div_ceil(cell.rule.capacity.max(1)),
                 idle_in: Reverse(idle_in),
             })
         })
@@ -169,12 +169,13 @@ impl<K: Hash> Keys<K> {
         (soonest < Micros::MAX).then_some(soonest)
     }
 
-    pub fn legacies(&mut self) -> Vec<(K, Legacy)>
+    /// What `copy` makes of each key's cell.
+    pub fn copies<R>(&mut self, copy: impl Fn(&mut Cell, Micros) -> R) -> Vec<(K, R)>
     where
         K: Clone,
     {
         let Self { entries, cells, now } = self;
-        entries.iter().map(|(key, word)| (key.clone(), cells.read(*word, |cell| cell.legacy(*now)))).collect()
+        entries.iter().map(|(key, word)| (key.clone(), cells.read(*word, |cell| copy(cell, *now)))).collect()
     }
 
     /// Puts every key under a new rule, and returns the waiters that this concerns.

@@ -16,7 +16,7 @@ mod wait;
 mod word;
 
 pub(crate) use access::{Access, Granted};
-pub(crate) use cell::{Legacy, Past};
+pub(crate) use cell::{Cell, Legacy, Past};
 pub(crate) use settings::TableSettings;
 pub(crate) use sweep::{Census, CensusReport};
 pub(crate) use table::Table;

@@ -32,7 +32,7 @@ impl TableSettings {
         })
     }
 
-    pub(super) fn max_keys(&self) -> usize {
+    pub fn max_keys(&self) -> usize {
         self.max_keys.load(Relaxed)
     }
 

@@ -59,7 +59,7 @@ impl<K> Keys<K> {
                 Algorithm::TokenBucket => attempt.in_word(word, TokenBucket::unpack(bits)),
                 Algorithm::FixedWindow => attempt.in_word(word, FixedWindow::unpack(bits)),
                 Algorithm::SlidingWindow => attempt.in_word(word, SlidingWindow::unpack(bits)),
-                Algorithm::Concurrency => Shortcut::Unsuitable,
+                Algorithm::Concurrency | Algorithm::Calendar => Shortcut::Unsuitable,
             },
             Stored::Cell(index) => match self.cells.slab.get_mut(index) {
                 Some(cell) if cell.queue.is_none() && cell.rule == *rule => {

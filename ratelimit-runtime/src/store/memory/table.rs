@@ -3,7 +3,7 @@ use std::{hash::Hash, sync::Arc, task::Waker};
 use ahash::RandomState;
 
 use super::{
-    cell::{Cell, Legacy},
+    cell::Cell,
     directory::Directory,
     keys::{Evicted, Keys},
     settings::TableSettings,
@@ -55,18 +55,18 @@ impl<K: Hash + Eq + Send + 'static> Table<K> {
         });
     }
 
-    /// Lends a copy of each key's usage, while no shard is locked.
-    pub fn for_each_legacy(&self, mut visit: impl FnMut(K, Legacy))
+    /// Visits what `copy` makes of each key's cell, while no shard is locked.
+    pub fn for_each<R>(&self, copy: impl Fn(&mut Cell, Micros) -> R, mut visit: impl FnMut(K, R))
     where
         K: Clone,
     {
         self.directory.for_each_shard(&mut |shard| {
             let mut keys = shard.keys.lock();
             keys.advance_to(self.clock.now());
-            let legacies = keys.legacies();
+            let copies = keys.copies(&copy);
             drop(keys);
-            for (key, legacy) in legacies {
-                visit(key, legacy);
+            for (key, copy) in copies {
+                visit(key, copy);
             }
         });
     }

@@ -13,7 +13,7 @@ use super::{
     wire::{self, Envelope, Request, SCRIPT},
 };
 use crate::{
-    algorithm::{Meter, Micros, Receipt, Rule, Usage, Variant},
+    algorithm::{Algorithm, Meter, Micros, Receipt, Rule, Usage, Variant},
     store::remote::{Action, Entry, Item, Job, Lineup, Link, Reading, Record, Shared, Tally, View},
 };
 
@@ -55,12 +55,20 @@ impl Drop for Server {
 }
 
 fn random_rule(random: &mut Rng) -> Rule {
-    let count = *random.choice(&[1, 3, 10, 7919, 999_999_937, 1_000_000_000]).unwrap();
+    let count = *random.choice(&[1, 3, 10, 7919, 999_999_937, 999_999_999_989, Rule::MAX_COUNT]).unwrap();
     let window = *random.choice(&[1000, 999_983, 60_000_000, YEAR - 1, YEAR]).unwrap();
-    match random.u8(..4) {
+    match random.u8(..5) {
+        #[cfg(feature = "calendar")]
+        4 => {
+            use crate::algorithm::{Calendar, Period, zone::Zone};
+            let period = *random.choice(&[Period::Hour, Period::Day, Period::Month]).unwrap();
+            let zone =
+                Zone::named(random.choice(["UTC", "Asia/Kolkata", "America/New_York"]).unwrap()).unwrap();
+            Calendar::new(period, zone, None).rule(count * u64::from(random.u8(..8) > 0))
+        }
         0 => Rule::fixed_window(count, window),
         1 => Rule::sliding_window(count, window, *random.choice(&[1, 6, 7, 1000]).unwrap()),
-        _ => Rule::token_bucket(random.u64(1..=(count * 3).min(1_000_000_000)), count, window),
+        _ => Rule::token_bucket(random.u64(1..=(count * 3).min(Rule::MAX_COUNT)), count, window),
     }
 }
 
@@ -100,7 +108,7 @@ impl Model {
         let limit =
             Shared { index: random.usize(..self.lineups[0].rules.len()), lineup: self.lineups[0].clone() };
         let capacity = limit.rule().capacity;
-        let most = *random.choice(&[1, capacity.div_ceil(8), capacity + 1]).unwrap();
+        let most = *random.choice(&[1, capacity / 8 + 1, capacity + 1]).unwrap();
         Entry { view: self.view.clone(), item: Item { limit, permits: random.u64(1..=most), lease: None } }
     }
 
@@ -124,7 +132,11 @@ fn operate(models: &mut [Model], random: &mut Rng, now: Micros) -> (Job, bool) {
         6..12 if !model.grants.is_empty() => {
             let receipt;
             (*item, receipt) = model.grants.swap_remove(random.usize(..model.grants.len()));
-            let most = *random.choice(&[0, item.permits, Rule::MAX_COUNT]).unwrap();
+            // The script cannot begin a period of a calendar that the job does not name.
+            let is_foreign =
+                |it: &Tally| it.rule.algorithm == Algorithm::Calendar && it.rule != *item.limit.rule();
+            let more = if model.record.tallies.iter().any(is_foreign) { 0 } else { Rule::MAX_COUNT };
+            let most = *random.choice(&[0, item.permits, more]).unwrap();
             Action::Settle(receipt, random.u64(..=most), now - random.u64(..=item.limit.rule().window / 2))
         }
         _ => Action::Spend,
@@ -190,7 +202,13 @@ fn the_script_and_the_rust_arithmetic_agree() {
             redis::cmd("SET").arg("now").arg(now).exec(&mut redis).unwrap();
             let request = Request::new(
                 &jobs,
-                Envelope { names: &names, lease_lifetime: 0, receipt: None, is_resent: false },
+                Envelope {
+                    names: &names,
+                    lease_lifetime: 0,
+                    now: now + random.u64(..9_000_000),
+                    receipt: None,
+                    is_resent: false,
+                },
             );
             let reply = wire::decode(
                 &jobs,

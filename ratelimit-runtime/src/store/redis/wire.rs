@@ -5,13 +5,13 @@
 //! | Keys | records and sets of leases; the call's receipt; the `v1` counters of records that may be new |
 //! | Input | how many of the first sort (`u16`), whether there is a receipt and whether the call is resent (`u8` each), a lease's lifetime; then each job |
 //! | Job | action (`u8`), entries (`u8`); a date to charge, a receipt, the permits used and a date to settle, or what is held ahead, its expiry and what is kept; then each entry |
-//! | Entry | its record, its leases and its first `v1` counter (`u16` each, from 1, or 0), how many of those and its place in the lineup (`u8` each), permits, a lease (16 bytes), and the lineup: its length (`u16`), and a rank (`u8`) and a rule for each limit |
+//! | Entry | its record, its leases and its first `v1` counter (`u16` each, from 1, or 0), how many of those and its place in the lineup (`u8` each), permits, a lease (16 bytes), and the lineup: its length (`u16`), and a rank (`u8`) and a rule for each limit, with four boundaries of periods after a calendar's |
 //! | Reply | outcomes; the time; whether a receipt was written; for each key of the first sort a record, a number of leases, or nil if it holds something else |
 //! | Outcomes | the time; then for each job 0, 1 if it spent or 2 if a key held something else (`u8`), and for each entry the permits in use |
 //!
 //! The manual has the formats of a rule and a record.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use ahash::{HashMap, RandomState};
 use redis::{Cmd, Value};
@@ -19,10 +19,10 @@ use redis::{Cmd, Value};
 use super::keys::KeyNames;
 use crate::{
     algorithm::{
-        Algorithm, CounterId, FixedWindow, Handover, Meter, Micros, Rule, SlidingWindow, Stamp, TokenBucket,
-        Usage,
+        Algorithm, CalendarWindow, CounterId, FixedWindow, Handover, Meter, Micros, Rule, SlidingWindow,
+        Stamp, TokenBucket, Usage,
     },
-    store::remote::{Action, Entry, Job, Outcome, Reading, Record, Tally, View},
+    store::remote::{Action, Entry, Job, Lineup, Outcome, Reading, Record, Tally, View},
 };
 
 pub(super) const SCRIPT: &str = concat!(
@@ -39,6 +39,8 @@ const UNIMPORTED: u64 = 1;
 pub(super) struct Envelope<'a> {
     pub names: &'a KeyNames,
     pub lease_lifetime: Micros,
+    /// About the server's time.
+    pub now: Micros,
     /// Without one the call has as few keys as can be, and must not be sent again.
     pub receipt: Option<&'a str>,
     pub is_resent: bool,
@@ -102,6 +104,7 @@ impl Request {
         request.put([envelope.lease_lifetime]);
         request.keys.extend(receipt.map(String::from));
 
+        let mut boundaries = HashMap::default();
         for job in jobs {
             request.put_action(job);
             for entry @ Entry { view, item } in &job.entries {
@@ -118,12 +121,7 @@ impl Request {
                 request.input.extend(
                     [names.holder, item.lease.unwrap_or(0) as u64].map(u64::to_le_bytes).as_flattened(),
                 );
-                request.input.extend(short(lineup.rules.len() * 34));
-                for (rule, rank) in lineup.rules.iter().zip(&lineup.ranks) {
-                    request.input.extend([*rank, code(rule.algorithm)]);
-                    request.input.extend(rule.counter().0.to_le_bytes());
-                    request.put([rule.capacity, rule.window, rule.pace]);
-                }
+                request.put_lineup(lineup, envelope.now, &mut boundaries);
             }
         }
         request
@@ -139,6 +137,29 @@ impl Request {
     fn add_key(&mut self, key: String) -> usize {
         self.keys.push(key);
         self.keys.len()
+    }
+
+    /// The script knows no calendar, so it gets the starts of the periods around `now`, and picks by its own clock.
+    fn put_lineup(
+        &mut self,
+        lineup: &Lineup,
+        now: Micros,
+        boundaries: &mut HashMap<(Micros, u64), [Micros; 4]>,
+    ) {
+        let is_calendar = |rule: &&Rule| rule.algorithm == Algorithm::Calendar;
+        self.input
+            .extend(short(lineup.rules.len() * 34 + lineup.rules.iter().filter(is_calendar).count() * 32));
+        for (rule, rank) in lineup.rules.iter().zip(&lineup.ranks) {
+            self.input.extend([*rank, rule.algorithm.code()]);
+            self.input.extend(rule.counter().0.to_le_bytes());
+            self.put([rule.capacity, rule.window, rule.pace]);
+            if is_calendar(&rule) {
+                self.put(*boundaries.entry((rule.window, rule.pace)).or_insert_with(|| {
+                    let Range { start, end } = rule.period_at(now);
+                    [rule.period_at(start.saturating_sub(1)).start, start, end, rule.period_at(end).end]
+                }));
+            }
+        }
     }
 
     fn put_action(&mut self, job: &Job) {
@@ -159,7 +180,7 @@ impl Request {
             Action::Charge(at) => self.put([at]),
             Action::TakeAhead(renewal) => self.put([renewal.held, renewal.expiry, renewal.kept]),
             Action::Settle(it, used, at) => {
-                self.put([it.at, it.used, it.pace, code(it.algorithm).into(), used, at]);
+                self.put([it.at, it.used, it.pace, it.algorithm.code().into(), used, at]);
             }
             _ => {}
         }
@@ -186,13 +207,6 @@ impl Request {
 
 fn short(number: usize) -> [u8; 2] {
     u16::try_from(number).unwrap_or(u16::MAX).to_le_bytes()
-}
-
-const ALGORITHMS: [Algorithm; 4] =
-    [Algorithm::FixedWindow, Algorithm::SlidingWindow, Algorithm::TokenBucket, Algorithm::Concurrency];
-
-fn code(algorithm: Algorithm) -> u8 {
-    (0..).zip(ALGORITHMS).find(|(_, known)| *known == algorithm).map_or(0, |(code, _)| code)
 }
 
 /// `None` if the answer is not the script's.
@@ -257,14 +271,8 @@ impl Reader<'_> {
     }
 
     fn rule(&mut self) -> Option<Rule> {
-        let (algorithm, id) = (
-            *ALGORITHMS.get(usize::from(self.bytes::<1>()?[0]))?,
-            CounterId(u64::from_le_bytes(self.bytes()?)),
-        );
-        let mut positive = || self.number().filter(|number| *number > 0);
-        let (capacity, window, pace) = (positive()?, positive()?, positive()?);
-        let scale = (id.period() / window).try_into().ok()?;
-        Some(Rule { algorithm, capacity, window, pace, scale, variant: id.variant() })
+        let ([code], id) = (self.bytes()?, CounterId(u64::from_le_bytes(self.bytes()?)));
+        Rule::stored(code, id, [self.number()?, self.number()?, self.number()?])
     }
 
     fn tally(&mut self, holder: u64, now: Micros) -> Option<Tally> {
@@ -289,6 +297,9 @@ impl Reader<'_> {
             Algorithm::TokenBucket => Usage::TokenBucket(
                 TokenBucket::lacking(&rule, all.at, all.count, part).with_forgiven(forgiven),
             ),
+            Algorithm::Calendar => {
+                Usage::Calendar(CalendarWindow { period: all.at..part.max(all.at), count: all.count })
+            }
             Algorithm::Concurrency => return None,
         };
         usage.expire(&rule, now);

@@ -208,6 +208,7 @@ impl Worker {
             let envelope = Envelope {
                 names: &self.names,
                 lease_lifetime: micros(self.lease),
+                now: call.sent + self.link.skew.load(Relaxed),
                 receipt: None,
                 is_resent: false,
             };

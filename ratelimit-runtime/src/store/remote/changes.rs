@@ -5,6 +5,7 @@
 
 use std::{
     collections::VecDeque,
+    ops::Range,
     sync::{Arc, OnceLock},
 };
 
@@ -92,12 +93,20 @@ impl Changes {
             .next()
     }
 
-    /// Adds a charge dated `at`, to an earlier one if they come back together. That comes to `most`.
-    pub fn charge(&mut self, limit: &Shared, permits: u64, at: Micros, most: u64) -> Serial {
+    /// Adds a charge, to an earlier one if they come back together. That comes to `most`. The span is
+    /// from the start of a calendar's period to the charge's date.
+    pub fn charge(
+        &mut self,
+        limit: &Shared,
+        permits: u64,
+        Range { start, end: at }: Range<Micros>,
+        most: u64,
+    ) -> Serial {
         let rule = limit.rule();
         let goes_with = |earlier: Micros| match rule.algorithm {
             Algorithm::FixedWindow => earlier == at,
             Algorithm::SlidingWindow => earlier / rule.pace == at / rule.pace,
+            Algorithm::Calendar => earlier >= start,
             _ => true,
         };
         let date = |change: &Change| match change.action {

@@ -107,7 +107,7 @@ pub(super) struct Session(pub Arc<Link>);
 
 impl Link {
     pub fn new(is_available: bool) -> (Arc<Self>, UnboundedReceiver<Mail>) {
-        let ((outbox, inbox), clock) = (unbounded_channel(), Clock::default());
+        let ((outbox, inbox), clock) = (unbounded_channel(), Clock::steady());
         let unix_time = micros(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
         let link = Self {
             views: Views::new(),

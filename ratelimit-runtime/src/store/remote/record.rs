@@ -111,11 +111,7 @@ impl Record {
         let heir = handover.filter(concerns_heir).and_then(|handover| find(handover.heir));
         for index in [own].into_iter().chain(heir) {
             let Tally { rule, usage, .. } = &mut self.tallies[index];
-            if used.count < taken {
-                usage.refund(rule, now, receipt, taken - used.count);
-            } else {
-                usage.charge(rule, now, Stamp { count: used.count - taken, ..used });
-            }
+            usage.settle(rule, now, receipt, taken, used);
         }
     }
 
@@ -129,7 +125,7 @@ impl Record {
     pub fn share_used(&mut self, now: Micros) -> u64 {
         self.expire(now);
         let share = |Tally { rule, usage, .. }: &Tally| {
-            usage.used(rule, now).saturating_mul(1 << 16).div_ceil(rule.capacity)
+            usage.used(rule, now).saturating_mul(1 << 16).div_ceil(rule.capacity.max(1))
         };
         self.tallies.iter().map(share).max().unwrap_or(0)
     }

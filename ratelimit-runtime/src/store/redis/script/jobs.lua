@@ -60,9 +60,20 @@ local function lineup_of(bytes)
   local lineup = lineups[bytes]
   if not lineup then
     lineup = { ranks = {} }
-    for first = 1, #bytes, 34 do
-      lineup[#lineup + 1] = rule_of(sub(bytes, first + 1, first + 33))
-      lineup.ranks[#lineup] = string.byte(bytes, first)
+    local first = 1
+    while first < #bytes do
+      local rule = rule_of(sub(bytes, first + 1, first + 33))
+      lineup[#lineup + 1] = rule
+      lineup.ranks[#lineup], first = string.byte(bytes, first), first + 34
+      if rule.algorithm == CALENDAR then
+        local starts = { take('<dddd', bytes, first) }
+        for index = 1, 3 do
+          if starts[index] <= now and now < starts[index + 1] then
+            periods[calendar_of(rule)] = { starts[index], starts[index + 1] }
+          end
+        end
+        first = first + 32
+      end
     end
     lineups[bytes] = lineup
   end

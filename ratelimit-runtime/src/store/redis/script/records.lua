@@ -19,7 +19,7 @@ end
 
 local function hand_over(giver, taker)
   local old, new = giver.rule, taker.rule
-  local is_true = (old.algorithm == BUCKET) == (new.algorithm == BUCKET) and (old.algorithm ~= BUCKET or old.period <= new.period)
+  local is_true = old.algorithm <= SLIDING and new.algorithm <= SLIDING or old.algorithm == new.algorithm and old.period <= new.period
   if not is_true and giver.heir == new.id and is_remembered(giver) then
     return
   end
@@ -152,10 +152,10 @@ local function encode(record)
         value = pack(FIRST_TALLY, in_use, last, rule.bytes, it.at, it.count, it.part, it.forgiven, it.heir, it.handed_at,
                      #holdings, holdings, #earlier) .. earlier
       end
-      local idle = it.count + it.part > 0 and idle_at(it) or 0
+      local idle = used(it) > 0 and idle_at(it) or 0
       if it.held > 0 then
         local drain = rule.algorithm == BUCKET and (used(it) + it.held) * rule.window / rule.pace or rule.window
-        idle = now + AHEAD_LIFETIME + drain
+        idle = max(idle, now + AHEAD_LIFETIME + drain)
       end
       last = idle > last and idle or last
     end

@@ -2,7 +2,7 @@
 -- differential test holds the two together. Numbers are doubles, so all stay below 2^53, and none
 -- goes through `tostring`, which keeps 14 digits.
 
-local FIXED, SLIDING, BUCKET, CONCURRENCY = 0, 1, 2, 3
+local FIXED, SLIDING, BUCKET, CONCURRENCY, CALENDAR = 0, 1, 2, 3, 4
 local READ, SPEND, RESET, CHARGE, SETTLE, HOLD, RELEASE, TAKE_AHEAD = 0, 1, 2, 3, 4, 5, 6, 7
 local EXACT, LONGEST_REFILL, HOUR = 2 ^ 52, 3660 * 86400 * 1000000, 3600 * 1000000
 local LATE, AHEAD_LIFETIME, MOST_RETIRED, NOBODY = 2000000, 2000000, 8, string.rep('\0', 8)
@@ -43,12 +43,25 @@ local function rule_of(bytes)
     local algorithm, id, capacity, window, pace = take(RULE, bytes)
     local low, high = take('<I4I4', id)
     local period = high * 2 ^ 13 + floor(low / 2 ^ 19)
-    assert(algorithm <= CONCURRENCY and period >= 1 and capacity >= 1 and window >= 1 and pace >= 1)
+    assert(algorithm <= CALENDAR and period >= 1 and capacity >= 0 and window >= 1 and pace >= 1)
     rule = { bytes = bytes, algorithm = algorithm, id = id, period = period, variant = low % 2 ^ 19,
              capacity = capacity, window = window, pace = pace }
     rules[bytes] = rule
   end
   return rule
+end
+
+-- For each calendar that this call was told of, by its window and pace: the period that it is in now.
+local periods = {}
+
+local function calendar_of(rule)
+  return sub(rule.bytes, -16)
+end
+
+-- Only the replicas know calendars. If none has told of this one, a period starts now.
+local function period_of(rule)
+  local period = periods[calendar_of(rule)] or { now, now + rule.window }
+  return period[1], period[2]
 end
 
 local function distance(one, two)
@@ -61,6 +74,7 @@ end
 --   fixed window    its start          permits
 --   sliding window  the latest grant   all permits     those of the latest segment
 --   token bucket    a time             tokens lacking  `window`ths of one more
+--   calendar        its period's start permits         its period's end
 -- A sliding window's other segments stay packed in `earlier`, oldest first, and are seldom read.
 -- So do the `holdings` of replicas that have taken permits ahead, which come to `held`.
 local function fresh(rule)
@@ -95,7 +109,7 @@ local function expire(tally)
       refill(tally, mul_div(now - tally.at, rule.pace, rule.window))
       tally.at = now
     end
-  elseif now >= tally.at + rule.window then
+  elseif now >= (rule.algorithm == CALENDAR and tally.part or tally.at + rule.window) then
     set_usage(tally, now, 0, 0, 0, '')
   else
     local earlier, position = tally.earlier, 1
@@ -116,7 +130,7 @@ end
 local function idle_at(tally)
   local rule = tally.rule
   if rule.algorithm ~= BUCKET then
-    return tally.at + rule.window
+    return rule.algorithm == CALENDAR and tally.part or tally.at + rule.window
   end
   local span, rest = mul_div(tally.count, rule.window, rule.pace)
   rest = rest + tally.part + rule.pace - 1
@@ -152,6 +166,8 @@ local function spend(tally, permits, at)
   local rule = tally.rule
   if rule.algorithm == BUCKET then
     tally.forgiven = tally.forgiven > permits and tally.forgiven - permits or 0
+  elseif tally.count == 0 and rule.algorithm == CALENDAR then
+    tally.at, tally.part = period_of(rule)
   elseif tally.count == 0 then
     tally.at, tally.part = at, rule.algorithm == SLIDING and permits or 0
   elseif rule.algorithm == SLIDING then
@@ -174,8 +190,13 @@ end
 
 local function charge(tally, permits, at)
   local rule = tally.rule
-  if permits == 0 then
+  permits = min(permits, EXACT - used(tally))
+  if permits <= 0 then
     return
+  elseif rule.algorithm == CALENDAR then
+    if at >= (tally.count > 0 and tally.at or period_of(rule)) then
+      spend(tally, permits, now)
+    end
   elseif rule.algorithm == BUCKET then
     tally.at = now >= at + LATE and used(tally) == 0 and at or tally.at
     spend(tally, permits, now)
@@ -200,8 +221,8 @@ local function refund(tally, permits, receipt)
     else
       refill(tally, since.count, since.part)
     end
-  elseif rule.algorithm == FIXED then
-    if is_carried or granted >= tally.at then
+  elseif rule.algorithm ~= SLIDING then
+    if is_carried and rule.algorithm == FIXED or granted >= tally.at then
       tally.count = max(tally.count - permits, 0)
     end
   elseif tally.count > 0 then
@@ -275,6 +296,10 @@ local function adapt(tally, new)
     local part, rest = mul_div(tally.part, new.window, old.window)
     part = rest > 0 and part + 1 or part
     set_usage(tally, at, tally.count + tally.forgiven + floor(part / new.window), part % new.window, 0, '')
+  elseif old.algorithm == CALENDAR and new.algorithm == CALENDAR and calendar_of(old) ~= calendar_of(new) then
+    local start, finish = period_of(new)
+    local is_another_period = old.window == new.window and math.abs(finish - tally.part) > floor(new.window / 5) * 4
+    tally.at, tally.part = min(start, at), is_another_period and tally.part or finish
   elseif old.algorithm ~= new.algorithm then
     if old.algorithm == BUCKET then
       permits, at = tally.count + (tally.part > old.window / 2 and 1 or 0) + tally.forgiven, now
@@ -283,7 +308,7 @@ local function adapt(tally, new)
       at = at - min(at % old.pace, floor(old.window / 100))
     end
     set_usage(tally, now, 0, 0, 0, '')
-    charge(tally, permits, new.algorithm == BUCKET and now or at)
+    charge(tally, permits, (new.algorithm == BUCKET or new.algorithm == CALENDAR) and now or at)
   end
   if new.algorithm == BUCKET and used(tally) > new.capacity then
     tally.forgiven = used(tally) - new.capacity

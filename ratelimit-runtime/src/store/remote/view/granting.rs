@@ -151,6 +151,7 @@ impl State {
     fn charge(&mut self, Item { limit, .. }: &Item, permits: u64, basis: &Basis) -> (Receipt, Serial) {
         let usage = self.record.usage(&limit.lineup.rules, limit.index, self.now);
         let mut receipt = usage.receipt(limit.rule(), self.now);
+        let start = if let Usage::Calendar(window) = usage { window.period.start } else { 0 };
         if let Usage::FixedWindow(window) = usage {
             // The backend's window may have begun later.
             receipt = Receipt { at: window.0.at, ..receipt.carried_over() };
@@ -164,6 +165,6 @@ impl State {
         }
         // Through a long outage, a bucket's charge must not grow past what it lacks.
         let most = if *basis == Basis::Ahead { u64::MAX } else { receipt.used };
-        (receipt, self.changes.charge(limit, permits, receipt.at, most))
+        (receipt, self.changes.charge(limit, permits, start..receipt.at, most))
     }
 }
