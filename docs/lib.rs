@@ -17,6 +17,7 @@ pages! {
     attributes: "attributes.md",
     configuration: "configuration.md",
     keys: "keys.md",
+    metering: "metering.md",
     metrics: "metrics.md",
     policies: "policies.md",
     #[cfg(feature = "redis")]

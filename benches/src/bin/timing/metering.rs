@@ -49,7 +49,8 @@ fn app(builder: Builder, policy: Policy, route: MethodRouter) -> Router {
 
 /// Each lets a client send `count` requests, or one fewer if it is estimated at two.
 fn apps(count: u32, in_file: impl Fn() -> Builder) -> Vec<(&'static str, Router)> {
-    let (limit, month) = (bucket(count), Limit::calendar(count.into(), Period::Month).time_zone("Asia/Tokyo"));
+    let (limit, month) =
+        (bucket(count), Limit::calendar(count.into(), Period::Month).time_zone("Asia/Tokyo"));
     let plan = Policy::plan_for(move |user: &User| month.per(Key::value("user", user.0)));
     vec![
         ("A plain attribute", app(builder(), limit.per_ip(), get(annotated))),
@@ -57,7 +58,10 @@ fn apps(count: u32, in_file: impl Fn() -> Builder) -> Vec<(&'static str, Router)
         ("A calendar quota", app(builder(), month.per_ip().local(), get(annotated))),
         ("A plain attribute, in a file", app(in_file(), limit.per_ip(), get(annotated))),
         ("A key from an argument", app(builder(), limit.per(Key::manual()), get(keyed))),
-        ("A plan and a cost from an argument, a calendar quota, settled, in a file", app(in_file(), plan, get(metered))),
+        (
+            "A plan and a cost from an argument, a calendar quota, settled, in a file",
+            app(in_file(), plan, get(metered)),
+        ),
     ]
 }
 
@@ -69,7 +73,10 @@ pub fn run() {
         assert!(matches!([0; 3].map(|_| send(&mut app, request(1))), [200, _, 429]), "{name}");
     }
     let (names, apps): (Vec<_>, Vec<_>) = apps(PLENTY, in_new_file).into_iter().unzip();
-    let times = race(21, apps.into_iter().chain([under_empty_layer()]).map(|app| runner(app, 200, request)).collect());
+    let times = race(
+        21,
+        apps.into_iter().chain([under_empty_layer()]).map(|app| runner(app, 200, request)).collect(),
+    );
     heading("Metering (ns added to an admitted request)", &["Request", "Added", "Against the first"]);
     let added = |time: f64| time - times[names.len()];
     for (name, time) in names.iter().zip(&times) {
@@ -77,12 +84,16 @@ pub fn run() {
     }
 
     heading("A file store", &["Limit", "Keys", "Open and build (ms)", "Close (ms)", "File (MB)"]);
-    let limits = [("Calendar", Limit::calendar(1, Period::Year)), ("Fixed window", Limit::fixed_window(1, HOUR))];
+    let limits =
+        [("Calendar", Limit::calendar(1, Period::Year)), ("Fixed window", Limit::fixed_window(1, HOUR))];
     for ((name, limit), keys) in limits.into_iter().flat_map(|limit| [(limit, 10_000), (limit, 1_000_000)]) {
         let file = format!("{name}{keys}");
-        let start = || open(&file).policy("p", limit.per(Key::manual())).build().unwrap().handle("p").unwrap();
+        let start =
+            || open(&file).policy("p", limit.per(Key::manual())).build().unwrap().handle("p").unwrap();
         let passes = |handle: &ratelimit_runtime::PolicyHandle| {
-            (0..keys).filter(|key: &usize| handle.acquire(&key.to_string()).now_or_never().unwrap().is_ok()).count()
+            (0..keys)
+                .filter(|key: &usize| handle.acquire(&key.to_string()).now_or_never().unwrap().is_ok())
+                .count()
         };
         let first = start();
         assert_eq!(passes(&first), keys);

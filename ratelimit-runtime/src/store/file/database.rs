@@ -43,7 +43,10 @@ impl Database {
     pub fn open(path: &Path) -> Result<(Self, Contents), FileError> {
         let damaged = |cause: &str| FileError::Damaged { path: path.into(), cause: cause.into() };
         if path.metadata().is_ok_and(|file| file.is_file() && file.len() == 0) {
-            warn(format_args!("the usage file {} is empty, so all clients start with no usage", path.display()));
+            warn(format_args!(
+                "the usage file {} is empty, so all clients start with no usage",
+                path.display()
+            ));
         }
         // redb panics at some kinds of damage.
         let opened =
