@@ -6,6 +6,7 @@ use ratelimit_runtime::{Clock, Limit, Period, QuotaHeaders};
 use tokio::time::sleep;
 
 use crate::{
+    process::eventually,
     redis::{Redis, Replica, builder, patient},
     support::{Client, SECOND},
 };
@@ -43,4 +44,21 @@ async fn replicas_whose_clocks_differ_begin_a_period_together() {
         assert!(replicas[0].app.get("/").await.retry_after() > Some(27 * 86_400));
     });
     futures_util::future::join_all(runs).await;
+}
+
+#[tokio::test]
+async fn a_report_has_no_permits_that_were_only_taken_ahead_and_is_never_a_guess() {
+    let mut redis = Redis::start(&[]);
+    let (policy, url) = (Limit::calendar(1_000_000, Period::Year).for_everyone(), redis.url());
+    let handle = async || {
+        builder(patient(&url).await).global(policy.clone()).build().unwrap().handle("global").unwrap()
+    };
+    let (busy, reader) = (handle().await, handle().await);
+    for sent in 1..=300 {
+        drop(busy.acquire("").await.unwrap());
+        assert!(reader.usage("").await.unwrap()[0].used <= sent);
+    }
+    eventually("all are reported", async || reader.usage("").await.unwrap()[0].used == 300).await;
+    redis.process.kill();
+    assert_eq!(reader.usage("").await.unwrap_err().status(), 503);
 }

@@ -175,3 +175,22 @@ async fn a_quota_that_a_deploy_would_wipe_needs_a_store() {
     assert_eq!(Router::new().layer(limiter.layer()).get("/").times(2).await, [404, 429]);
     logs.only("each restart would wipe");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_suspension_or_a_later_change_of_zone_lengthens_no_period() {
+    let plan = Policy::plan(|request| match request.uri.query() {
+        Some("suspended") => Limit::calendar(0, Period::Month).per_ip(),
+        Some(zone) => Limit::calendar(1, Period::Day).time_zone(zone).per_ip(),
+        None => Limit::calendar(1, Period::Month).starting_at(at("2026-01-15T00:00Z")).per_ip(),
+    });
+    for (now, statuses) in [("2027-01-10T00:00Z", [200, 429]), ("2027-01-28T00:00Z", [429, 429])] {
+        let (_, app) = serve(now, plan.clone());
+        assert_eq!((app.get("/").status().await, app.get("/?suspended").status().await), (200, 429));
+        tokio::time::advance(10 * DAY).await;
+        assert_eq!(app.get("/").times(2).await, statuses, "{now}");
+    }
+    let (_, app) = serve("2027-01-10T10:00Z", plan);
+    assert_eq!(app.get("/?UTC").status().await, 200);
+    tokio::time::advance(6 * HOUR).await;
+    assert_eq!(app.get("/?Asia/Tokyo").await.retry_after(), Some(8 * 3600));
+}

@@ -171,3 +171,11 @@ async fn a_file_that_cannot_be_used_is_an_error_and_never_a_fresh_start() {
     drop(FileStore::open(disk.path()).unwrap());
     logs.only("is empty");
 }
+
+#[tokio::test(start_paused = true)]
+async fn one_start_with_a_wrong_date_wipes_no_budget() {
+    let (disk, policy) = (Disk::new(), Limit::calendar(1, Period::Month).per_ip());
+    for (after, passes) in [(25 * DAY, 1), (DAY, 0), (26 * DAY, 0)] {
+        assert_eq!(serve(disk.start(after).global(policy.clone())).get("/").passes_of(2).await, passes);
+    }
+}

@@ -189,6 +189,14 @@ async fn requests_that_never_meet_their_own_limit_use_up_nothing_that_is_everyon
     assert_eq!(app.get("/code/x").times(5).await, [400; 5]);
     assert_eq!((app.get("/code/7").passes_of(5).await, app.get("/code/8").passes_of(5).await), (2, 1));
     assert_eq!(app.get("/code/x").status().await, 429);
+
+    let malformed =
+        Limit::fixed_window(3, MINUTE).for_everyone().count_if(|response| response.status() == 400);
+    let (_, app) = serve(
+        builder().await,
+        [("address", malformed), ("manual", Limit::concurrency(1).per(Key::manual()))],
+    );
+    assert_eq!(app.get("/code/x").times(4).await, [400, 400, 400, 429]);
 }
 
 #[tokio::test]

@@ -4,8 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use axum::{Extension, Router, extract::Path, http::StatusCode, routing::get};
 use ratelimit_runtime::{
-    Builder, Config, Key, Limit, Period, Policy, PolicyHandle, QuotaHeaders, RateLimiter, Reservation,
-    enable_rate_limiting,
+    Builder, Config, Key, Limit, ManualKey, Period, Policy, PolicyHandle, QuotaHeaders, RateLimiter,
+    Reservation, enable_rate_limiting,
 };
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
@@ -139,14 +139,14 @@ async fn a_trillion_is_counted_exactly() {
 }
 
 #[tokio::test]
-async fn a_limit_of_zero_suspends_a_customer_and_a_window_keeps_its_usage() {
+async fn a_limit_of_zero_suspends_a_customer_and_keeps_their_usage() {
     for (place, limit) in slow(100).into_iter().chain([Limit::concurrency(9)]).enumerate() {
         let mut gateway = Gateway::new(builder().await, Policy::unlimited(), limit.queue(5).per(key()));
         drop(gateway.reserve(30).await);
         gateway.limiter.reload(Config::from_toml("policies.tokens.limit = 0").unwrap()).unwrap();
         assert_eq!(gateway.get("/1/200").await.retry_after(), None, "{limit}");
         gateway.limiter.reload(Config::default()).unwrap();
-        assert_eq!(gateway.used("tokens").await, [30, 30, 0, 30, 0][place], "{limit}");
+        assert_eq!(gateway.used("tokens").await, if place < 4 { 30 } else { 0 }, "{limit}");
     }
     for limit in [Limit::token_bucket(0, MINUTE).burst(9), Limit::calendar(0, Period::Month)] {
         let builder = builder().await.quota_headers(QuotaHeaders::IetfDraft10);
@@ -183,7 +183,7 @@ async fn usage_lists_every_limit_as_it_was_declared_and_spends_nothing() {
             "{json}"
         );
     }
-    let chosen = gateway.handle("tokens").usage(ratelimit_runtime::ManualKey::of(&())).await.unwrap();
+    let chosen = gateway.handle("tokens").usage(ManualKey::of(&())).await.unwrap();
     assert_eq!((&*chosen[0].name, chosen[0].remaining), ("chosen", 3));
 }
 
@@ -197,4 +197,70 @@ async fn a_calendar_quota_keeps_its_usage_through_another_zone_count_or_period()
     }
     earlier.settle(10);
     assert_eq!(gateway.used("tokens").await, 10);
+}
+
+#[tokio::test]
+async fn a_settlement_reaches_the_limit_that_a_new_plan_has_in_place_of_the_old() {
+    let [fixed, _, bucket, calendar] = slow(1000);
+    let changes = [
+        (Limit::calendar(1000, Period::Month), calendar),
+        (Limit::fixed_window(1000, DAY), fixed),
+        (fixed, bucket),
+    ];
+    for ((old, new), used) in changes.into_iter().flat_map(|change| [(change, 10), (change, 900)]) {
+        let plan =
+            Policy::plan_for(move |is_new: &bool| if *is_new { new } else { old }.per(Key::value("user", 7)));
+        let handle = Gateway::new(builder().await, Policy::unlimited(), plan).handle("tokens");
+        let reservation = handle.acquire_with_cost(ManualKey::of(&false), 500).await.unwrap();
+        drop(handle.acquire(ManualKey::of(&true)).await.unwrap());
+        reservation.settle(used);
+        assert_eq!(handle.usage(ManualKey::of(&true)).await.unwrap()[0].used, used + 1, "{old} to {new}");
+    }
+}
+
+#[tokio::test]
+async fn it_never_reaches_an_unrelated_limit() {
+    let (brief, long) = (Limit::fixed_window(1000, MINUTE / 600), slow(1000)[3]);
+    let plan =
+        Policy::plan_for(move |is_new: &bool| if *is_new { long } else { brief }.per(Key::value("user", 7)));
+    let handle = Gateway::new(builder().await, Policy::unlimited(), plan).handle("tokens");
+    let reservation = handle.acquire_with_cost(ManualKey::of(&false), 500).await.unwrap();
+    tokio::time::sleep(MINUTE / 300).await;
+    drop(handle.acquire_with_cost(ManualKey::of(&true), 700).await.unwrap());
+    reservation.refund();
+    assert_eq!(handle.usage(ManualKey::of(&true)).await.unwrap()[0].used, 700);
+}
+
+#[tokio::test]
+async fn it_holds_when_a_reload_is_taken_back() {
+    let mut gateway = Gateway::new(builder().await, Policy::unlimited(), slow(1000)[3].per(key()));
+    let reservation = gateway.reserve(500).await;
+    gateway.limiter.reload(Config::from_toml("policies.tokens.period = 'month'").unwrap()).unwrap();
+    assert_eq!(gateway.used("tokens").await, 500);
+    reservation.settle(10);
+    gateway.limiter.reload(Config::default()).unwrap();
+    assert_eq!(gateway.used("tokens").await, 10);
+}
+
+#[tokio::test]
+async fn a_buckets_debt_outlasts_a_change_of_its_count() {
+    let mut gateway =
+        Gateway::new(builder().await, Policy::unlimited(), Limit::token_bucket(100, DAY).per(key()));
+    gateway.reserve(1).await.settle(5000);
+    for (count, used) in [(101, 5000), (50, 4949)] {
+        gateway
+            .limiter
+            .reload(Config::from_toml(&format!("policies.tokens.limit = {count}")).unwrap())
+            .unwrap();
+        assert_eq!(gateway.used("tokens").await, used);
+    }
+}
+
+#[tokio::test]
+async fn the_wait_is_for_the_requests_whole_cost() {
+    let mut gateway =
+        Gateway::new(builder().await, Policy::unlimited(), Limit::token_bucket(24, DAY).per(key()));
+    drop(gateway.reserve(24).await);
+    assert!((43_190..=43_200).contains(&gateway.get("/12/200").await.retry_after().unwrap()));
+    assert_eq!(gateway.get("/25/200").await.retry_after(), None);
 }

@@ -8,6 +8,8 @@ pub(crate) struct CalendarWindow {
     /// It means nothing while the count is zero.
     pub period: Range<Micros>,
     pub count: u64,
+    /// The time of the latest grant.
+    pub latest: Micros,
 }
 
 impl CalendarWindow {
@@ -22,7 +24,9 @@ impl CalendarWindow {
         // If only one of two zones has begun the next period, its end is not the end of this usage.
         let is_another_period =
             old.window == new.window && end.abs_diff(self.period.end) > new.window / 5 * 4;
-        self.period = start.min(self.period.start)..if is_another_period { self.period.end } else { end };
+        let is_past = self.latest < start && self.period.end < end;
+        self.period =
+            start.min(self.period.start)..if is_another_period || is_past { self.period.end } else { end };
     }
 }
 
@@ -46,7 +50,7 @@ impl Meter for CalendarWindow {
 
     #[inline]
     fn spend(&mut self, rule: &Rule, now: Micros, permits: u64) {
-        *self = Self { period: self.current(rule, now), count: self.count + permits };
+        *self = Self { period: self.current(rule, now), count: self.count + permits, latest: now };
     }
 
     /// Permits from an earlier period are back already.

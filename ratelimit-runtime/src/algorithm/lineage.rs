@@ -49,6 +49,8 @@ impl Variant {
 }
 
 impl CounterId {
+    /// Shorter than any window, and longer than that of concurrency.
+    pub const CLOSED_PERIOD: Micros = 2;
     const VARIANT_BITS: u32 = 8 + Variant::NAME_BITS;
 
     pub fn new(period: Micros, algorithm: Algorithm, Variant { flags, name }: Variant) -> Self {
@@ -96,8 +98,9 @@ pub(crate) fn successions(
     before: &[CounterId],
     after: &[CounterId],
 ) -> SmallVec<[(CounterId, CounterId); 2]> {
-    let going = before.iter().filter(|id| !after.contains(id));
-    let coming = after.iter().filter(|id| !before.contains(id));
+    let is_open = |id: &&CounterId| id.period() != CounterId::CLOSED_PERIOD;
+    let going = before.iter().filter(is_open).filter(|id| !after.contains(id));
+    let coming = after.iter().filter(is_open).filter(|id| !before.contains(id));
     let mut candidates: Vec<_> = going.flat_map(|old| coming.clone().map(|new| (*old, *new))).collect();
     let mut pairs = SmallVec::new();
     let distance = |(old, new): &(CounterId, CounterId)| old.distance(*new);
@@ -119,6 +122,19 @@ impl Handover {
     pub fn is_repeated(self, giver: CounterId, heir: CounterId, now: Micros) -> bool {
         let is_true = giver.sort() == heir.sort() && (giver.sort() == 0 || giver.period() <= heir.period());
         !is_true && self.heir == heir && self.is_remembered(giver, now)
+    }
+
+    /// Whether the heir must be settled too: for more if the giver `is_retired`, and for less if it got the grant.
+    pub fn concerns(
+        self,
+        giver: CounterId,
+        is_retired: bool,
+        granted_at: Micros,
+        is_more: bool,
+        now: Micros,
+    ) -> bool {
+        self.is_remembered(giver, now)
+            && if is_more { is_retired } else { (granted_at..granted_at + giver.period()).contains(&self.at) }
     }
 
     pub fn is_remembered(self, giver: CounterId, now: Micros) -> bool {

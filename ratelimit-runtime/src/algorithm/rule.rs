@@ -84,6 +84,11 @@ impl Rule {
         }
     }
 
+    /// Any time-based limit of 0. It has a counter of its own, so the one that it suspends keeps its usage.
+    pub fn closed() -> Self {
+        Self::fixed_window(0, CounterId::CLOSED_PERIOD)
+    }
+
     pub fn concurrency(capacity: u64) -> Self {
         Self {
             algorithm: Algorithm::Concurrency,

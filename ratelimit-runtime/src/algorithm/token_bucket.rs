@@ -47,18 +47,18 @@ impl TokenBucket {
         self.full_at.saturating_sub(time_ticks(rule, now))
     }
 
-    /// Keeps the same debt in tokens, in the ticks of another rule, up to an empty bucket's.
+    /// Keeps the same debt in tokens, in the ticks of another rule.
     pub fn rescale(&mut self, old: &Rule, new: &Rule, now: Micros) {
         let (debt, [old_token, new_token]) = (self.debt(old, now), [old, new].map(|it| token_ticks(it, 1)));
         let debt = debt / old_token * new_token + (debt % old_token * new_token).div_ceil(old_token);
         self.full_at = time_ticks(new, now) + debt + token_ticks(new, self.forgiven);
-        self.forgive_excess(new, now);
     }
 
-    /// So that nobody waits longer than the bucket takes to refill.
-    pub fn forgive_excess(&mut self, rule: &Rule, now: Micros) {
-        self.forgiven = self.used(rule, now).saturating_sub(rule.capacity);
+    /// So that nobody waits longer than the bucket takes to refill, other than for what they had `overspent`.
+    pub fn forgive_excess(&mut self, rule: &Rule, now: Micros, overspent: u64) {
+        self.forgiven = self.used(rule, now).saturating_sub(rule.capacity + overspent);
         self.full_at = self.full_at.saturating_sub(token_ticks(rule, self.forgiven));
+        self.bound_debt(rule, now);
     }
 
     /// Forgives what would take longer than [`Rule::LONGEST_REFILL`] to restore.

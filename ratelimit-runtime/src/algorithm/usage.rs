@@ -67,9 +67,9 @@ impl Usage {
             *self = Self::fresh(new, now);
             let is_dated_anew = matches!(new.algorithm, Algorithm::TokenBucket | Algorithm::Calendar);
             self.charge(new, now, if is_dated_anew { Stamp { at: now, ..all } } else { all });
-            if let Self::TokenBucket(bucket) = self {
-                bucket.forgive_excess(new, now);
-            }
+        }
+        if let Self::TokenBucket(bucket) = self {
+            bucket.forgive_excess(new, now, used.saturating_sub(old.capacity));
         }
         self.expire(new, now);
     }

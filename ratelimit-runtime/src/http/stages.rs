@@ -51,22 +51,23 @@ pub(super) fn pass_in_stages(
         // An extractor may take the request apart, so the limits keep a copy.
         let earlier = admission.suspend();
         let mut extracted = (handler.extract)(Request::from_parts(head.clone(), body)).await;
-        let claims = match &mut extracted {
+        let supplied;
+        let stage = match &mut extracted {
             Ok(arguments) => {
-                let supplied = &handler.supplier.map(|supply| supply(&arguments.all())).unwrap_or_default();
-                let stage = Stage::AfterExtractors {
+                supplied = handler.supplier.map(|supply| supply(&arguments.all())).unwrap_or_default();
+                Stage::AfterExtractors {
                     postponed: &mut postponed,
                     arguments: &mut **arguments,
-                    supplied,
-                };
-                let subject = &mut Subject::new(&mut head, stage);
-                if let Err(rejection) = admission.advance(earlier, false, subject).await {
-                    return respond(rejection, head).await;
+                    supplied: &supplied,
                 }
-                admission.conclude(subject)
             }
-            Err(_) => admission.cut_short(earlier, &Subject::new(&mut head, Stage::Only)),
+            Err(_) => Stage::TurnedAway(&mut postponed),
         };
+        let subject = &mut Subject::new(&mut head, stage);
+        if let Err(rejection) = admission.advance(earlier, false, subject).await {
+            return respond(rejection, head).await;
+        }
+        let claims = admission.conclude(subject);
         let settlement = record(checkpoint, claims, &mut head);
         ResponseFuture::new(finish(extracted), settlement).await
     })

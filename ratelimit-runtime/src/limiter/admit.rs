@@ -12,7 +12,7 @@ use super::{
     draw::Draft,
     refuse::Surroundings,
     report::{report, watch_leases},
-    subject::Subject,
+    subject::{Stage, Subject},
     waiting::wait,
 };
 use crate::{
@@ -145,8 +145,9 @@ impl Admission {
     ) -> Result<(), Rejection> {
         let Booking { config, claims, .. } = &mut self.stages[0].0;
         *claims = earlier;
-        claims.iter_mut().filter(|claim| claim.is_tentative).for_each(|claim| claim.give_back(config));
-        claims.retain(|claim| !claim.is_tentative);
+        if let Stage::TurnedAway(_) = subject.stage {
+            claims.retain(|claim| claim.limit(config).counts_turned_away());
+        }
         let outcome = self.checkpoint.try_to_take(subject, claims, gave_up);
         self.run(outcome, subject).await
     }
@@ -160,13 +161,6 @@ impl Admission {
             .filter(|claim| claim.limit(config).is_common)
             .for_each(|claim| claim.give_back(config));
         mem::take(claims)
-    }
-
-    /// Ends an admission with no second stage, since an extractor turned the request away.
-    pub fn cut_short(&mut self, mut earlier: Claims, subject: &Subject<'_>) -> Claims {
-        earlier.retain(|claim| claim.grant.is_some());
-        self.stages[0].0.claims = earlier;
-        self.conclude(subject)
     }
 
     /// Tells of the admission, and hands out what was taken.

@@ -63,6 +63,11 @@ impl Booking {
         bookings.len() - 1
     }
 
+    /// Whether a reservation has had, or will have, anything to settle here.
+    pub(super) fn is_metered(&self) -> bool {
+        self.used.is_some() || self.claims.iter().any(|claim| claim.is_metered)
+    }
+
     /// Settles the metered claims, each only once. A pending one is left to any response that is `to_come`.
     pub(super) fn settle(&mut self, used: u64, is_response_to_come: bool) {
         self.used.get_or_insert(used);
@@ -119,7 +124,7 @@ impl Booking {
     /// Settles by the response, or for want of one, and returns the concurrency permits.
     pub(crate) fn conclude(&mut self, response: Option<&Response>) -> SmallVec<[Lease; 1]> {
         let is_not_found = response.is_some_and(|response| response.status() == StatusCode::NOT_FOUND);
-        let mut permits = SmallVec::new();
+        let (mut permits, was_metered) = (SmallVec::new(), self.is_metered());
         for claim in &mut self.claims {
             let limit = claim.limit(&self.config);
             if claim.grant.is_none() {
@@ -140,6 +145,7 @@ impl Booking {
                 claim.is_metered &= used.is_none();
             }
         }
+        self.used = self.used.or(was_metered.then_some(0));
         match self.keeper.upgrade().filter(|_| !permits.is_empty()) {
             Some(keeper) => {
                 keeper.0.lock().extend(permits);

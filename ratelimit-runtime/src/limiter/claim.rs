@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::compiled::{Compiled, CompiledLimit, CompiledPolicy};
+use super::compiled::{Compiled, CompiledLimit, CompiledPolicy, MAX_LIMITS};
 use crate::store::{Demand, Grant, Partition};
 
 pub(crate) type Claims = SmallVec<[Claim; 1]>;
@@ -18,8 +18,6 @@ pub(crate) struct Claim {
     pub(super) grant: Option<Grant>,
     /// Whether its permits are an estimate, which a reservation has yet to settle.
     pub(super) is_metered: bool,
-    /// It is drawn up again once its cost is known.
-    pub(super) is_tentative: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -27,7 +25,6 @@ pub(super) struct Measure {
     pub key: Partition,
     pub permits: u64,
     pub is_metered: bool,
-    pub is_tentative: bool,
 }
 
 #[derive(Clone)]
@@ -56,8 +53,8 @@ impl Origin {
 
 impl Claim {
     #[inline(always)]
-    pub(super) fn new(origin: Origin, Measure { key, permits, is_metered, is_tentative }: Measure) -> Self {
-        Self { origin, key, permits, grant: None, is_metered, is_tentative }
+    pub(super) fn new(origin: Origin, Measure { key, permits, is_metered }: Measure) -> Self {
+        Self { origin, key, permits, grant: None, is_metered }
     }
 
     #[inline(always)]
@@ -76,7 +73,12 @@ impl Claim {
 
     pub(super) fn settle(&mut self, config: &Compiled, used: u64) {
         if let Some(grant) = &mut self.grant {
-            self.origin.demand(config, self.key, self.permits).settle(grant, used);
+            let slots = self
+                .origin
+                .limit(config)
+                .first_slot
+                .map_or(&[][..], |first| &config.counters[first..first + MAX_LIMITS]);
+            self.origin.demand(config, self.key, self.permits).settle(grant, used, slots);
         }
     }
 

@@ -111,6 +111,8 @@ pub(super) struct CompiledLimit {
     /// As it was declared in its policy, and then in what a plan chose.
     pub place: [u8; 2],
     pub counter: usize,
+    /// Of the counters that it may have, if a plan chose it.
+    pub first_slot: Option<usize>,
     pub terms: Terms,
     pub key: Key,
     pub options: Options,
@@ -132,6 +134,7 @@ impl CompiledLimit {
             policy,
             place,
             counter: 0,
+            first_slot: None,
             terms,
             is_common: key.is_common(),
             key,
@@ -155,6 +158,12 @@ impl CompiledLimit {
             "each restart would wipe its calendar quota. Add `.store(…)` with a `FileStore` or a `RedisStore`, or \
              mark it `.local()` if that is meant",
         )
+    }
+
+    /// Whether it counts a request that an extractor turns away before the client's own limits are known.
+    /// Unless `count_if` asks for those, they must not use up what is everyone's.
+    pub fn counts_turned_away(&self) -> bool {
+        !self.is_common || self.terms.pends
     }
 
     pub fn counts(&self, response: &Response) -> bool {

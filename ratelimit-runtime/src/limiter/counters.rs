@@ -180,8 +180,7 @@ impl Families {
     /// Has each counter that goes on under another window leave a copy behind.
     pub fn hand_over(&self) {
         for Succession { heir, retired, returning } in &self.successions {
-            retired.counter.declare(&retired.terms, None);
-            retired.counter.inherit(&retired.terms.rule, &heir.counter);
+            heir.counter.leave_copy(&retired.counter, &retired.terms);
             heir.counter.declare(&heir.terms, None);
             returning.as_ref().inspect(|returning| heir.counter.inherit(&heir.terms.rule, returning));
         }

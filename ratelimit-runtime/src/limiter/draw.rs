@@ -13,7 +13,7 @@ use super::{
     mistakes::unknown,
     plan::Chosen,
     registry::Use,
-    subject::{Answer, Need, Stage, Subject, Turn},
+    subject::{Answer, Need, Stage, Subject},
 };
 use crate::policy::{Chooser, Policy};
 
@@ -36,8 +36,7 @@ impl Checkpoint<'_> {
                     || self.lifted.is_some() && self.client.is_some();
                 let located = (is_known && options.apply_to(request))
                     .then(|| self.locate(key, &mut Subject::new(request, Stage::Only)));
-                let measure =
-                    |(key, _)| Measure { key, permits: named.cost, is_metered: false, is_tentative: false };
+                let measure = |(key, _)| Measure { key, permits: named.cost, is_metered: false };
                 claims.extend(located.flatten().map(|it| Claim::new(Origin::Declared(index), measure(it))));
             }
         }
@@ -54,8 +53,10 @@ impl Draft<'_, '_> {
             let (policy, named) = policy.map_err(|name| unknown(&at.target, name))?;
             self.subject.turn_to(named);
             for index in policy.limits(at.lifted.is_some()) {
-                let turn = self.turn(&at.config.limits[index], named);
-                if let Some(measure) = self.measure(&at.config.limits[index], named, turn)? {
+                let limit = &at.config.limits[index];
+                if self.has_turn(limit, named)
+                    && let Some(measure) = self.measure(limit, named)?
+                {
                     self.claims.push(Claim::new(Origin::Declared(index), measure));
                 }
             }
@@ -69,7 +70,9 @@ impl Draft<'_, '_> {
                 }
             }
         }
-        if let Stage::AfterExtractors { postponed, .. } = &mut self.subject.stage {
+        if let Stage::AfterExtractors { postponed, .. } | Stage::TurnedAway(postponed) =
+            &mut self.subject.stage
+        {
             for Answer { plan: (policy, place), chosen, named } in mem::take(&mut postponed.answers) {
                 self.subject.turn_to(named);
                 self.add_chosen(&at.config.policies[policy].plans[place], chosen, named, false)?;
@@ -95,10 +98,10 @@ impl Draft<'_, '_> {
 
     fn is_due(&mut self, CompiledPlan { plan, options, .. }: &CompiledPlan) -> bool {
         self.subject.request().is_none_or(|request| options.apply_to(request))
-            && self.subject.turn(|takes, inserted| match plan.wants {
+            && self.subject.is_due(|takes, inserted| match plan.wants {
                 Some(wanted) if wanted.is_argument(takes, inserted) => Need::Argument,
                 _ => Need::Nothing,
-            }) == Turn::Now
+            })
     }
 
     /// With nothing `chosen`, the subject lacks what the plan chooses by.
@@ -152,8 +155,7 @@ impl Draft<'_, '_> {
         }
         let mut claims = SmallVec::<[_; 2]>::new();
         for limit in &limits {
-            let turn = if all { Turn::Now } else { self.turn(limit, named) };
-            claims.push(self.measure(limit, named, turn)?);
+            claims.push(if all || self.has_turn(limit, named) { self.measure(limit, named)? } else { None });
         }
         plan.assign_counters(config, &mut limits, |index| claims[index].map(|it| it.key));
         for (limit, claim) in limits.drain(..).zip(&claims) {
@@ -162,12 +164,10 @@ impl Draft<'_, '_> {
         Ok(())
     }
 
-    /// The key and the permits, unless the limit is for another stage or other methods, or is report-only and cannot be applied.
+    /// The key and the permits, unless the limit is for other methods, or is report-only and cannot be applied.
     #[inline(always)]
-    fn measure(&mut self, limit: &CompiledLimit, named: &Use, turn: Turn) -> Result<Option<Measure>, Stop> {
-        if turn == Turn::Other
-            || self.subject.request().is_some_and(|request| !limit.options.apply_to(request))
-        {
+    fn measure(&mut self, limit: &CompiledLimit, named: &Use) -> Result<Option<Measure>, Stop> {
+        if self.subject.request().is_some_and(|request| !limit.options.apply_to(request)) {
             return Ok(None);
         }
         let Some((key, fell_back)) = self.at.locate(&limit.key, self.subject) else {
@@ -177,23 +177,22 @@ impl Draft<'_, '_> {
             self.at.note_fallback(limit, request);
         }
         if !limit.terms.rule.is_timed() {
-            return Ok(Some(Measure { key, permits: 1, is_metered: false, is_tentative: false }));
+            return Ok(Some(Measure { key, permits: 1, is_metered: false }));
         }
         let own = limit.options.cost.as_ref().zip(self.subject.request()).map_or(1, |(cost, it)| cost(it));
         let permits = [own, named.cost, self.subject.weight]
             .into_iter()
             .fold(1, |all, it| it.max(1).saturating_mul(all));
         let is_metered = named.is_metered || limit.options.cost.is_some() || self.subject.request.is_none();
-        Ok(Some(Measure { key, permits, is_metered, is_tentative: turn == Turn::Tentative }))
+        Ok(Some(Measure { key, permits, is_metered }))
     }
 
     #[inline(always)]
-    fn turn(&mut self, CompiledLimit { key, terms, options, .. }: &CompiledLimit, named: &Use) -> Turn {
-        self.subject.turn(|takes, inserted| match named.has_cost && terms.rule.is_timed() {
+    fn has_turn(&mut self, limit @ CompiledLimit { key, terms, .. }: &CompiledLimit, named: &Use) -> bool {
+        self.subject.is_due(|takes, inserted| match named.has_cost && terms.rule.is_timed() {
             _ if named.has_key && key.takes_manual() || key.reads_argument(takes, inserted) => Need::Argument,
-            // Nobody should queue twice, or be reported twice.
-            true if terms.has_queue() || options.report_only => Need::Argument,
-            true => Need::Cost,
+            true if limit.counts_turned_away() => Need::Cost,
+            true => Need::Argument,
             false => Need::Nothing,
         })
     }

@@ -94,7 +94,7 @@ impl PolicyHandle {
     pub async fn peek(&self, key: impl Into<ManualKey<'_>>) -> Result<Option<Quota>, Rejection> {
         let (Booking { config, claims, .. }, mut quotas) = (self.claims(key.into()).await?, Vec::new());
         for claim in claims.iter().filter(|claim| !claim.limit(&config).options.report_only) {
-            quotas.push(self.outlook(&config, claim).await?.quota);
+            quotas.push(self.outlook(&config, claim, Freshness::Current).await?.quota);
         }
         Ok(quotas.into_iter().min_by_key(Quota::slack))
     }
@@ -102,14 +102,14 @@ impl PolicyHandle {
     /// Where a key stands with each limit, in the order in which they were declared. Nothing is spent.
     ///
     /// # Errors
-    /// As for [`peek`](Self::peek).
+    /// If Redis is out of reach, or the key cannot be a request's.
     pub async fn usage(&self, key: impl Into<ManualKey<'_>>) -> Result<Vec<LimitUsage>, Rejection> {
         let (Booking { config, mut claims, .. }, mut all) = (self.claims(key.into()).await?, Vec::new());
         claims.sort_by_key(|claim| claim.limit(&config).place);
         for claim in &claims {
             all.push(LimitUsage::new(
                 claim.limit(&config).name(&config),
-                &self.outlook(&config, claim).await?,
+                &self.outlook(&config, claim, Freshness::Certain).await?,
             ));
         }
         Ok(all)
@@ -157,7 +157,7 @@ impl PolicyHandle {
         let (config, mut is_used) = (&*checkpoint.config, false);
         let stand_ins = stand_ins(config, &claims, key);
         for claim in &stand_ins {
-            is_used |= self.outlook(config, claim).await?.used > 0;
+            is_used |= self.outlook(config, claim, Freshness::Current).await?.used > 0;
         }
         if let Some(claim) = stand_ins.first().filter(|_| !is_used) {
             let key = &claim.limit(config).key;
@@ -168,8 +168,13 @@ impl PolicyHandle {
         Ok(Booking::new(checkpoint.config, claims))
     }
 
-    async fn outlook(&self, config: &Compiled, claim: &Claim) -> Result<Outlook, Rejection> {
-        let outlook = claim.demand(config).outlook(false, Freshness::Current).await;
+    async fn outlook(
+        &self,
+        config: &Compiled,
+        claim: &Claim,
+        freshness: Freshness,
+    ) -> Result<Outlook, Rejection> {
+        let outlook = claim.demand(config).outlook(false, freshness).await;
         outlook.map_err(|refusal| self.unavailable(refusal))
     }
 

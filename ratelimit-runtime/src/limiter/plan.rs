@@ -45,7 +45,9 @@ impl CompiledPlan {
             }
             let is_timed = limits[family[0]].terms.rule.is_timed();
             let first = self.first_counter + usize::from(is_timed) * MAX_LIMITS;
-            (first..).zip(family).for_each(|(counter, index)| limits[*index].counter = counter);
+            for (counter, index) in (first..).zip(family) {
+                (limits[*index].counter, limits[*index].first_slot) = (counter, Some(first));
+            }
 
             let slots = &config.counters[first..first + MAX_LIMITS];
             let ids = family.iter().map(|index| limits[*index].terms.rule.counter());

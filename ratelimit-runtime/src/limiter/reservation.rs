@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use smallvec::smallvec;
 
 use super::booking::{Booking, Bookings, Keeper};
-use crate::lock::Lock;
+use crate::{lock::Lock, warning::FirstTime};
 
 /// Permits that were taken, and can be settled once the true cost is known.
 ///
@@ -50,10 +50,20 @@ impl Reservation {
     /// In a handler it changes the limits that were given a cost, by an attribute or by
     /// [`Policy::cost`](crate::Policy::cost). By hand it changes all the time-based ones.
     pub fn settle(self, used: u64) {
-        self.bookings.lock().iter_mut().for_each(|booking| booking.settle(used, self.keeper.is_some()));
+        static NO_COST: FirstTime = FirstTime::new();
+        let (mut bookings, is_of_request) = (self.bookings.lock(), self.keeper.is_some());
+        let is_idle = is_of_request && !bookings.iter().any(Booking::is_metered);
+        bookings.iter_mut().for_each(|booking| booking.settle(used, is_of_request));
+        drop(bookings);
+        if is_idle {
+            NO_COST.warn(format_args!(
+                "a `Reservation` was settled, but none of its request's limits was given a cost, so nothing changed. \
+                 Unless the client is unlimited, add `cost = …` to the attribute"
+            ));
+        }
     }
 
-    /// Settles at 0, as if the permits had not been taken: for a login that succeeded, say.
+    /// [Settles](Self::settle) at 0, as if those permits had not been taken.
     pub fn refund(self) {
         self.settle(0);
     }

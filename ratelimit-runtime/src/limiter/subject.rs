@@ -21,6 +21,7 @@ pub(crate) enum Stage<'a> {
     Only,
     ByHand(Option<&'a (dyn Any + Send + Sync)>),
     BeforeExtractors(&'a mut Postponed),
+    TurnedAway(&'a mut Postponed),
     /// An argument need not be `Sync`, so they are lent mutably.
     AfterExtractors {
         postponed: &'a mut Postponed,
@@ -33,17 +34,9 @@ pub(crate) enum Stage<'a> {
 #[derive(PartialEq)]
 pub(super) enum Need {
     Nothing,
+    /// It has its key, and counts 1 for a request that an extractor turns away.
     Cost,
     Argument,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Turn {
-    Now,
-    /// Now at the least cost, which stands if an extractor turns the request away, and again afterwards.
-    Tentative,
-    /// It belongs to the other stage.
-    Other,
 }
 
 /// The limits that wait for a handler's arguments.
@@ -106,25 +99,19 @@ impl<'a> Subject<'a> {
         }
     }
 
-    /// The turn of a limit or a plan, which may `need` an argument.
+    /// Whether a limit or a plan, which may `need` an argument, belongs to this stage.
     #[inline]
-    pub(super) fn turn(&mut self, need: impl FnOnce(Takes, &Extensions) -> Need) -> Turn {
-        match (&mut self.stage, self.request.as_deref()) {
-            (Stage::BeforeExtractors(postponed), Some(request)) => {
-                let need = need(postponed.takes, &request.extensions);
-                postponed.is_any |= need != Need::Nothing;
-                match need {
-                    Need::Nothing => Turn::Now,
-                    Need::Cost => Turn::Tentative,
-                    Need::Argument => Turn::Other,
-                }
+    pub(super) fn is_due(&mut self, need: impl FnOnce(Takes, &Extensions) -> Need) -> bool {
+        let Some(Parts { extensions, .. }) = self.request.as_deref() else { return true };
+        match &mut self.stage {
+            Stage::BeforeExtractors(postponed) => {
+                let is_due = need(postponed.takes, extensions) == Need::Nothing;
+                postponed.is_any |= !is_due;
+                is_due
             }
-            (Stage::AfterExtractors { postponed, .. }, Some(request))
-                if need(postponed.takes, &request.extensions) == Need::Nothing =>
-            {
-                Turn::Other
-            }
-            _ => Turn::Now,
+            Stage::TurnedAway(postponed) => need(postponed.takes, extensions) == Need::Cost,
+            Stage::AfterExtractors { postponed, .. } => need(postponed.takes, extensions) != Need::Nothing,
+            Stage::Only | Stage::ByHand(_) => true,
         }
     }
 }

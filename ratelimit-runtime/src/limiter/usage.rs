@@ -32,7 +32,14 @@ impl LimitUsage {
         let resets_at =
             resets_in.map(|wait| SystemTime::UNIX_EPOCH + Duration::from_micros(quota.as_of + wait));
         let resets_in = resets_in.map(Duration::from_micros);
-        Self { name: name.into(), limit: quota.limit, used, remaining: quota.remaining, resets_in, resets_at }
+        Self {
+            name: name.into(),
+            limit: quota.limit,
+            used,
+            remaining: quota.limit.saturating_sub(used),
+            resets_in,
+            resets_at,
+        }
     }
 }
 

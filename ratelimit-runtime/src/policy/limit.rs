@@ -183,16 +183,16 @@ impl Limit {
 
     fn rule(&self) -> Result<Rule, LimitError> {
         let (count, window) = (self.count, micros(self.window));
-        Ok(match self.algorithm {
+        let rule = match self.algorithm {
             Algorithm::FixedWindow => Rule::fixed_window(count, window),
             Algorithm::SlidingWindow => {
                 Rule::sliding_window(count, window, self.segments.unwrap_or(DEFAULT_SEGMENTS))
             }
-            Algorithm::TokenBucket if count == 0 => Rule::token_bucket(0, 1, window),
             Algorithm::TokenBucket => Rule::token_bucket(self.burst.unwrap_or(count), count, window),
             Algorithm::Concurrency => Rule::concurrency(count),
             Algorithm::Calendar => self.dates.rule(count, self.window)?,
-        })
+        };
+        Ok(if count == 0 && rule.is_timed() { Rule::closed() } else { rule })
     }
 }
 

@@ -1,4 +1,4 @@
-use std::sync::{Arc, OnceLock, atomic::AtomicU64};
+use std::sync::{Arc, OnceLock, Weak, atomic::AtomicU64};
 
 use super::{
     decision::Partition,
@@ -12,6 +12,8 @@ use crate::{
     lock::Lock,
 };
 
+type Copies = Lock<Vec<(Weak<Counter>, Micros)>>;
+
 /// What this process keeps for one limit of a policy. It outlives changes to the limit.
 pub(crate) struct Counter {
     /// Of the policy and the kind of key, and the same in every process.
@@ -22,6 +24,8 @@ pub(crate) struct Counter {
     /// For a plan's slots: see [`slots_vary`](super::slots_vary).
     pub(super) first_choice: AtomicU64,
     pub(super) journal: Journal,
+    /// Those that reloads have left behind, and when.
+    copies: OnceLock<Copies>,
     /// Address groups, whose low half is zero and takes no room.
     pub(super) narrow: OnceLock<Arc<Table<u64>>>,
     pub(super) wide: OnceLock<Arc<Table<Partition>>>,
@@ -60,6 +64,7 @@ impl Counter {
             shared: Lock::new(None),
             first_choice: 0.into(),
             journal: Journal::default(),
+            copies: OnceLock::new(),
             narrow: OnceLock::new(),
             wide: OnceLock::new(),
         }
@@ -88,6 +93,27 @@ impl Counter {
     /// Gives each key under `rule` the usage that it has with `other`, where that is more.
     pub fn inherit(&self, rule: &Rule, other: &Self) {
         other.for_each_legacy(|key, legacy| in_memory!(self, key, rule, |key| key.inherit(legacy)));
+    }
+
+    /// Has `copy` start from this counter's usage, and hear how the grants in that are settled.
+    pub fn leave_copy(&self, copy: &Arc<Self>, terms: &Terms) {
+        copy.declare(terms, None);
+        copy.inherit(&terms.rule, self);
+        let mut copies = self.copies.get_or_init(Lock::default).lock();
+        copies.retain(|(earlier, _)| earlier.strong_count() > 0);
+        copies.push((Arc::downgrade(copy), self.settings.clock.now()));
+    }
+
+    pub(super) fn copies_since(&self, time: Micros) -> Vec<Arc<Self>> {
+        let since = |copies: &Copies| {
+            copies
+                .lock()
+                .iter()
+                .filter(|(_, made)| *made >= time)
+                .filter_map(|(copy, _)| copy.upgrade())
+                .collect()
+        };
+        self.copies.get().map(since).unwrap_or_default()
     }
 
     /// Moves usage out of memory or into it, if a time-based limit is to be `shared` and was not, or the reverse.

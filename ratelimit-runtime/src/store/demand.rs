@@ -9,6 +9,7 @@ use super::{
     decision::{Lease, Mode, Outlook, Partition, Progress, Refusal},
     memory::{Access, Granted, Table},
     remote::{Ask, Freshness, Remote, Shared, Taken, View},
+    settlement::{Settlement, settle_in_memory},
     terms::Terms,
 };
 use crate::algorithm::{Micros, Quota, Receipt, Rule};
@@ -120,13 +121,20 @@ impl<'a> Demand<'a> {
     }
 
     /// Changes what was granted to what was `used`, under the key's rule of the moment, and ends
-    /// the lease. It is for the caller to do that only once.
-    pub fn settle(self, grant: &mut Grant, used: u64) {
+    /// the lease. It is for the caller to do that only once. `slots` are those of any plan that chose the limit.
+    pub fn settle(self, grant: &mut Grant, used: u64, slots: &'a [Arc<Counter>]) {
         let (rule, used) = (&self.terms.rule, used.min(Rule::MAX_COUNT));
         match (&grant.counted, self.remote) {
             _ if !rule.is_timed() => {}
             (Counted::InMemory(receipt), _) if used != self.permits => {
-                changing!(self.counter, self.key, rule, |key| key.settle(*receipt, self.permits, used));
+                let settlement = Settlement {
+                    key: self.key,
+                    receipt: *receipt,
+                    taken: self.permits,
+                    used,
+                    was_pending: self.terms.pends,
+                };
+                settle_in_memory(self.counter, slots, rule, settlement);
             }
             (Counted::Remotely(taken), Some((remote, _))) => remote.settle(taken, used),
             _ => {}

@@ -17,6 +17,7 @@ mod queue;
 mod redis;
 #[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "Redis is the only backend"))]
 mod remote;
+mod settlement;
 mod slots;
 mod terms;
 

@@ -21,10 +21,10 @@ const VARIED: u64 = 2;
 
 /// A slot that holds some of a key's usage.
 #[derive(Clone, Copy)]
-struct Taken {
-    slot: usize,
-    id: CounterId,
-    past: Past,
+pub(super) struct Taken {
+    pub slot: usize,
+    pub id: CounterId,
+    pub past: Past,
 }
 
 /// Notes the counters that a plan chose, and says whether it has ever chosen others. Until then
@@ -50,18 +50,26 @@ pub(crate) fn expect_any_choice(slots: &[Arc<Counter>]) {
     slots[0].first_choice.store(VARIED, Relaxed);
 }
 
-/// The slot for each of a key's `rules`, which are no more than there are `slots`.
-///
-/// A window that is new to the key starts from the usage of the one that it replaces.
-pub(crate) fn assign_slots(slots: &[Arc<Counter>], key: Partition, rules: &[Rule]) -> SmallVec<[usize; 2]> {
-    let Some(any_rule) = rules.first() else { return SmallVec::new() };
+pub(super) fn has_varied(slots: &[Arc<Counter>]) -> bool {
+    slots.first().is_some_and(|first| first.first_choice.load(Relaxed) == VARIED)
+}
+
+pub(super) fn taken_slots(slots: &[Arc<Counter>], key: Partition, any_rule: &Rule) -> SmallVec<[Taken; 2]> {
     let is_in_use = |counter: &Counter| counter.narrow.get().is_some() || counter.wide.get().is_some();
     let taken =
         slots.iter().enumerate().filter(|(_, counter)| is_in_use(counter)).filter_map(|(slot, counter)| {
             let (id, past) = in_memory!(counter, key, any_rule, |key| key.glance())?;
             Some(Taken { slot, id, past })
         });
-    let taken: SmallVec<[_; 2]> = taken.collect();
+    taken.collect()
+}
+
+/// The slot for each of a key's `rules`, which are no more than there are `slots`.
+///
+/// A window that is new to the key starts from the usage of the one that it replaces.
+pub(crate) fn assign_slots(slots: &[Arc<Counter>], key: Partition, rules: &[Rule]) -> SmallVec<[usize; 2]> {
+    let Some(any_rule) = rules.first() else { return SmallVec::new() };
+    let taken = taken_slots(slots, key, any_rule);
     let ids: SmallVec<[_; 2]> = rules.iter().map(Rule::counter).collect();
 
     let mut chosen = SmallVec::<[usize; 2]>::new();

@@ -11,6 +11,8 @@ use crate::{
     store::memory::{Cell, Past},
 };
 
+const YEAR: Micros = 366 * 86_400 * 1_000_000;
+
 /// The first in the log is a catalogue. A key's last entry is the one that holds.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Batch {
@@ -40,7 +42,7 @@ pub(super) struct Entry {
     /// Unless it is the counter's.
     rule: Option<StoredRule>,
     /// A fixed window's start and count; each segment's latest grant and count; a time, the tokens that a bucket
-    /// then lacked, the ticks of one more and those forgiven; or a calendar period's start, end and count.
+    /// then lacked, the ticks of one more and those forgiven; or a calendar period's start, end, count and latest grant.
     numbers: SmallVec<[u64; 4]>,
     /// Whether a plan has retired the counter, and any heir's id and time.
     past: Option<(bool, Option<(u64, Micros)>)>,
@@ -66,7 +68,9 @@ impl Entry {
             Usage::FixedWindow(FixedWindow(Stamp { at, count })) => smallvec![*at, *count],
             Usage::SlidingWindow(window) => window.segments().flat_map(|it| [it.at, it.count]).collect(),
             Usage::TokenBucket(bucket) => [now].into_iter().chain(bucket.parts(rule, now)).collect(),
-            Usage::Calendar(CalendarWindow { period, count }) => smallvec![period.start, period.end, *count],
+            Usage::Calendar(CalendarWindow { period, count, latest }) => {
+                smallvec![period.start, period.end, *count, *latest]
+            }
             Usage::Concurrency(_) => return None,
         };
         let past = past.as_ref().map(|it| (it.is_retired, it.handover.map(|it| (it.heir.0, it.at))));
@@ -97,9 +101,11 @@ impl Entry {
             (Algorithm::TokenBucket, &[at, tokens, ticks, forgiven]) => Usage::TokenBucket(
                 TokenBucket::lacking(&rule, shift(at), tokens, ticks).with_forgiven(forgiven),
             ),
-            (Algorithm::Calendar, &[start, end, count]) => {
-                let period = if now < start { rule.period_at(now) } else { start..end.max(start) };
-                Usage::Calendar(CalendarWindow { period, count })
+            (Algorithm::Calendar, &[start, end, count, latest]) => {
+                // Whichever clock was wrong, the period stands unless it is years away.
+                let period =
+                    if now + 2 * YEAR < start { rule.period_at(now) } else { start.min(now)..end.max(start) };
+                Usage::Calendar(CalendarWindow { period, count, latest })
             }
             _ => return None,
         };

@@ -14,8 +14,8 @@ use crate::store::{
 
 /// A file in which one process keeps its usage across restarts. Feature `file`.
 ///
-/// Requests are decided in memory, and a thread saves what has changed four times a second. Dropping
-/// the limiter saves the rest. Concurrency limits and [local](crate::Policy::local) ones are not kept.
+/// Requests are decided in memory, and a thread saves what has changed four times a second. The rest is
+/// saved when the last of the limiter, its layers, handles and reservations is dropped. Concurrency limits and [local](crate::Policy::local) ones are not kept.
 ///
 /// ```no_run
 /// # use ratelimit_runtime::{FileStore, RateLimiter};

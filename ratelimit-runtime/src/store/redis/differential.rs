@@ -64,8 +64,9 @@ fn random_rule(random: &mut Rng) -> Rule {
             let period = *random.choice(&[Period::Hour, Period::Day, Period::Month]).unwrap();
             let zone =
                 Zone::named(random.choice(["UTC", "Asia/Kolkata", "America/New_York"]).unwrap()).unwrap();
-            Calendar::new(period, zone, None).rule(count * u64::from(random.u8(..8) > 0))
+            Calendar::new(period, zone, None).rule(count)
         }
+        0 if count == 1 => Rule::closed(),
         0 => Rule::fixed_window(count, window),
         1 => Rule::sliding_window(count, window, *random.choice(&[1, 6, 7, 1000]).unwrap()),
         _ => Rule::token_bucket(random.u64(1..=(count * 3).min(Rule::MAX_COUNT)), count, window),

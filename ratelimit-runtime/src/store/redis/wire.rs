@@ -297,9 +297,11 @@ impl Reader<'_> {
             Algorithm::TokenBucket => Usage::TokenBucket(
                 TokenBucket::lacking(&rule, all.at, all.count, part).with_forgiven(forgiven),
             ),
-            Algorithm::Calendar => {
-                Usage::Calendar(CalendarWindow { period: all.at..part.max(all.at), count: all.count })
-            }
+            Algorithm::Calendar => Usage::Calendar(CalendarWindow {
+                period: all.at..part.max(all.at),
+                count: all.count,
+                latest: forgiven,
+            }),
             Algorithm::Concurrency => return None,
         };
         usage.expire(&rule, now);

@@ -100,15 +100,10 @@ impl Record {
         let find = |id| position(&self.tallies, id).filter(is_kept);
         let Some(own) = find(rules[index].counter()) else { return };
         let Tally { rule, handover, .. } = self.tallies[own];
-        let concerns_heir = |handover: &Handover| {
-            if used.count > taken {
-                own >= self.in_use
-            } else {
-                (receipt.at..receipt.at + rule.counter().period()).contains(&handover.at)
-            }
+        let concerns = |it: &Handover| {
+            it.concerns(rule.counter(), own >= self.in_use, receipt.at, used.count > taken, now)
         };
-        let handover = handover.filter(|handover| handover.is_remembered(rule.counter(), now));
-        let heir = handover.filter(concerns_heir).and_then(|handover| find(handover.heir));
+        let heir = handover.filter(concerns).and_then(|handover| find(handover.heir));
         for index in [own].into_iter().chain(heir) {
             let Tally { rule, usage, .. } = &mut self.tallies[index];
             usage.settle(rule, now, receipt, taken, used);

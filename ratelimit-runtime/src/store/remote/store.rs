@@ -45,7 +45,10 @@ pub enum OnOutage {
 pub(crate) enum Freshness {
     Any,
     Recent,
+    /// Unless there is an outage.
     Current,
+    /// For a report, which must not guess.
+    Certain,
 }
 
 pub(crate) struct Remote {
@@ -308,7 +311,11 @@ impl Remote {
         let entry = || ask.entry(ask.terms.pends.then_some(0));
         let is_known = will_do
             || self.link().ask(Action::Read, [entry()].into()).await.is_some_and(|it| it.is_in_time());
-        if is_known || self.on_outage != OnOutage::Refuse { Ok(ask.outlook()) } else { Err(UNAVAILABLE) }
+        if !is_known && (self.on_outage == OnOutage::Refuse || freshness == Freshness::Certain) {
+            return Err(UNAVAILABLE);
+        }
+        let outlook = ask.outlook();
+        Ok(Outlook { used: outlook.used.saturating_sub(ask.view.ahead_elsewhere(&ask.limit)), ..outlook })
     }
 
     pub async fn reset(&self, ask: &Ask<'_>) -> Result<(), Refusal> {

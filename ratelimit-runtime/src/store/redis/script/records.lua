@@ -48,10 +48,15 @@ local function realign(record, lineup)
     end
     if was_in_use then
       table.remove(going, was_in_use)
-    else
+    elseif rule.capacity > 0 then
       coming[#coming + 1] = tally
     end
     record[index] = tally
+  end
+  for index = #going, 1, -1 do
+    if going[index].rule.capacity == 0 then
+      table.remove(going, index)
+    end
   end
   while #going > 0 and #coming > 0 do
     local least, old, new = math.huge, 1, 1

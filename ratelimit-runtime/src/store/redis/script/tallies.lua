@@ -74,7 +74,7 @@ end
 --   fixed window    its start          permits
 --   sliding window  the latest grant   all permits     those of the latest segment
 --   token bucket    a time             tokens lacking  `window`ths of one more
---   calendar        its period's start permits         its period's end
+--   calendar        its period's start permits         its period's end (`forgiven` is its latest grant)
 -- A sliding window's other segments stay packed in `earlier`, oldest first, and are seldom read.
 -- So do the `holdings` of replicas that have taken permits ahead, which come to `held`.
 local function fresh(rule)
@@ -166,8 +166,11 @@ local function spend(tally, permits, at)
   local rule = tally.rule
   if rule.algorithm == BUCKET then
     tally.forgiven = tally.forgiven > permits and tally.forgiven - permits or 0
-  elseif tally.count == 0 and rule.algorithm == CALENDAR then
-    tally.at, tally.part = period_of(rule)
+  elseif rule.algorithm == CALENDAR then
+    tally.forgiven = now
+    if tally.count == 0 then
+      tally.at, tally.part = period_of(rule)
+    end
   elseif tally.count == 0 then
     tally.at, tally.part = at, rule.algorithm == SLIDING and permits or 0
   elseif rule.algorithm == SLIDING then
@@ -188,6 +191,13 @@ local function spend(tally, permits, at)
   tally.count = tally.count + permits
 end
 
+local function bound_debt(tally)
+  local most = mul_div(LONGEST_REFILL, tally.rule.pace, tally.rule.window)
+  if tally.count >= most then
+    tally.count, tally.part = most, 0
+  end
+end
+
 local function charge(tally, permits, at)
   local rule = tally.rule
   permits = min(permits, EXACT - used(tally))
@@ -201,10 +211,7 @@ local function charge(tally, permits, at)
     tally.at = now >= at + LATE and used(tally) == 0 and at or tally.at
     spend(tally, permits, now)
     expire(tally)
-    local most = mul_div(LONGEST_REFILL, rule.pace, rule.window)
-    if tally.count >= most then
-      tally.count, tally.part = most, 0
-    end
+    bound_debt(tally)
   elseif now < at + rule.window then
     spend(tally, permits, min(at, now))
   end
@@ -291,6 +298,7 @@ end
 
 local function adapt(tally, new)
   local old, permits, at = tally.rule, used(tally), tally.at
+  local most_owed = new.capacity + max(permits - old.capacity, 0)
   tally.rule = new
   if old.algorithm == BUCKET and new.algorithm == BUCKET then
     local part, rest = mul_div(tally.part, new.window, old.window)
@@ -299,7 +307,8 @@ local function adapt(tally, new)
   elseif old.algorithm == CALENDAR and new.algorithm == CALENDAR and calendar_of(old) ~= calendar_of(new) then
     local start, finish = period_of(new)
     local is_another_period = old.window == new.window and math.abs(finish - tally.part) > floor(new.window / 5) * 4
-    tally.at, tally.part = min(start, at), is_another_period and tally.part or finish
+    local is_past = tally.forgiven < start and tally.part < finish
+    tally.at, tally.part = min(start, at), (is_another_period or is_past) and tally.part or finish
   elseif old.algorithm ~= new.algorithm then
     if old.algorithm == BUCKET then
       permits, at = tally.count + (tally.part > old.window / 2 and 1 or 0) + tally.forgiven, now
@@ -311,8 +320,9 @@ local function adapt(tally, new)
     charge(tally, permits, (new.algorithm == BUCKET or new.algorithm == CALENDAR) and now or at)
   end
   if new.algorithm == BUCKET and used(tally) > new.capacity then
-    tally.forgiven = used(tally) - new.capacity
+    tally.forgiven = max(used(tally) - most_owed, 0)
     tally.count = tally.count - tally.forgiven
+    bound_debt(tally)
   end
   expire(tally)
 end

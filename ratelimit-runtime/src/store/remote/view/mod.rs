@@ -152,6 +152,16 @@ impl View {
         Some(tally.usage.summary(&tally.rule, now))
     }
 
+    pub(super) fn ahead_elsewhere(&self, limit: &Shared) -> u64 {
+        self.state
+            .lock()
+            .record
+            .tallies
+            .iter()
+            .find(|it| it.rule == *limit.rule())
+            .map_or(0, |it| it.ahead_elsewhere)
+    }
+
     pub(super) fn has_queues(&self) -> bool {
         !self.state.lock().queues.is_empty()
     }
