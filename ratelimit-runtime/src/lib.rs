@@ -36,8 +36,10 @@
 #![warn(missing_docs, missing_debug_implementations)]
 #![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used))]
 
-// Dependencies run one way: http → limiter, keyed → policy → client, observe, rejection → store →
+// Dependencies run one way: admin → http → limiter, keyed → policy → client, observe, rejection → store →
 // algorithm. Any of them may use `error`, `lock` and `warning`.
+#[cfg(feature = "admin")]
+mod admin;
 mod algorithm;
 mod client;
 mod error;
@@ -70,7 +72,7 @@ pub use crate::store::{OnOutage, RedisError, RedisServers, RedisStore};
 pub use crate::{
     algorithm::Quota,
     client::Proxy,
-    error::{BuildError, HandlerInfo, LimitError, Problem},
+    error::{BuildError, HandlerInfo, LimitError, OverrideError, Problem},
     http::{ClientIp, Endpoint, GroupLayer, RateLimitLayer, RateLimitService, ResponseFuture},
     keyed::{KeyedLimiter, Permit},
     limiter::{
@@ -78,7 +80,7 @@ pub use crate::{
         Store,
     },
     observe::{Event, Observer, Outcome},
-    policy::{Config, IntoPolicy, Key, Limit, Policy},
+    policy::{Config, IntoPolicy, Key, Limit, Override, Policy},
     rejection::{QuotaHeaders, Rejection},
     store::{Clock, QueueOrder, Reason, Refusal},
 };

@@ -1,6 +1,41 @@
-//! A lock for sections of a few nanoseconds.
+//! A lock for sections of a few nanoseconds, and stripes that keep threads off each other's.
 
-use std::ops::DerefMut;
+use std::{
+    ops::DerefMut,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+/// Threads beyond this many share.
+const STRIPES: usize = 64;
+
+#[repr(align(64))]
+pub(crate) struct OwnLine<T>(pub T);
+
+/// One value for each thread.
+pub(crate) struct Striped<T>([OwnLine<T>; STRIPES]);
+
+impl<T> Striped<T> {
+    pub fn new(make: impl Fn() -> T) -> Self {
+        Self(std::array::from_fn(|_| OwnLine(make())))
+    }
+
+    #[inline]
+    pub fn own(&self) -> &T {
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        thread_local!(static THREAD: usize = THREADS.fetch_add(1, Relaxed));
+        &self.0[THREAD.with(|number| number % STRIPES)].0
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &T> {
+        self.0.iter().map(|line| &line.0)
+    }
+}
+
+impl<T: Default> Default for Striped<T> {
+    fn default() -> Self {
+        Self::new(T::default)
+    }
+}
 
 #[cfg(not(shuttle))]
 #[derive(Default)]

@@ -3,12 +3,14 @@
 //! `REDIS_SERVER` names another server to test with, such as `valkey-server`.
 
 mod ahead;
+mod browser;
 mod calendar;
 mod crashes;
 mod deployments;
 mod deploys;
 mod faults;
 mod hosted;
+mod operations;
 mod outages;
 mod process;
 mod production;
@@ -27,6 +29,7 @@ mod in_redis {
     mod counters;
     mod metering;
     mod pending;
+    mod rulings;
 
     use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 

@@ -179,3 +179,18 @@ async fn one_start_with_a_wrong_date_wipes_no_budget() {
         assert_eq!(serve(disk.start(after).global(policy.clone())).get("/").passes_of(2).await, passes);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn bans_and_overrides_outlast_a_restart() {
+    let (disk, policy) = (Disk::new(), || Limit::fixed_window(1, HOUR).per(Key::header("key")).ban([DAY]));
+    {
+        let limiter = disk.start(Duration::ZERO).global(policy()).build().unwrap();
+        let handle = limiter.handle("global").unwrap();
+        handle.set_override("partner", ratelimit_runtime::Override::limit(3)).await.unwrap();
+        assert!(handle.acquire("thief").await.is_ok() && handle.acquire("thief").await.is_err());
+    }
+    assert!(!fs::read(disk.path()).unwrap().windows(5).any(|bytes| bytes == b"thief"));
+    let app = serve(disk.start(2 * HOUR).global(policy()));
+    assert_eq!(app.get("/").header("key", "thief").await.retry_after(), Some(22 * 3600));
+    assert_eq!(app.get("/").header("key", "partner").passes_of(5).await, 3);
+}

@@ -1,5 +1,6 @@
 //! The limiter in an axum app, in process and on the test clock.
 
+mod admin;
 mod by_hand;
 mod calendar;
 mod client_address;
@@ -25,6 +26,7 @@ mod in_memory {
     mod counters;
     mod metering;
     mod pending;
+    mod rulings;
 
     async fn builder() -> ratelimit_runtime::Builder {
         thread_local!(static PAUSED: () = tokio::time::pause());

@@ -13,6 +13,7 @@ use axum::{
     response::Response,
 };
 use ratelimit_runtime::{Config, Limit, Policy};
+use serde_json::Value;
 use tower::ServiceExt;
 
 pub const SECOND: Duration = Duration::from_secs(1);
@@ -182,3 +183,19 @@ impl Answer {
         self.header("retry-after").map(|seconds| seconds.parse().unwrap())
     }
 }
+
+/// An app with the admin router at `/admin`.
+pub trait Admin: Client {
+    /// Of the first policy.
+    async fn overview(&self) -> Value {
+        serde_json::from_str::<Value>(&self.get("/admin/api/overview").await.body).unwrap()["policies"][0]
+            .take()
+    }
+
+    async fn order(&self, action: &str, order: &Value) -> (u16, Value) {
+        let answer = self.post(&format!("/admin/api/{action}")).json(&order.to_string()).await;
+        (answer.status, serde_json::from_str(&answer.body).unwrap_or_default())
+    }
+}
+
+impl Admin for Router {}

@@ -89,6 +89,18 @@ impl Rule {
         Self::fixed_window(0, CounterId::CLOSED_PERIOD)
     }
 
+    /// The same counter with other numbers. A bucket holds one period's tokens, unless it has a `burst`.
+    pub fn with_count(self, count: u64, burst: Option<u64>) -> Self {
+        let rule = match self.algorithm {
+            _ if count == 0 && self.is_timed() => Self::closed(),
+            Algorithm::TokenBucket => {
+                Self::token_bucket(burst.unwrap_or(count), count, self.counter().period())
+            }
+            _ => Self { capacity: count, ..self },
+        };
+        Self { variant: self.variant, ..rule }
+    }
+
     pub fn concurrency(capacity: u64) -> Self {
         Self {
             algorithm: Algorithm::Concurrency,

@@ -2,6 +2,8 @@
 
 mod build;
 mod limit;
+mod overrides;
 
 pub use build::{BuildError, HandlerInfo, Problem};
 pub use limit::LimitError;
+pub use overrides::OverrideError;

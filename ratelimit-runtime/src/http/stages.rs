@@ -43,7 +43,7 @@ pub(super) fn pass_in_stages(
         }
         if !postponed.is_any {
             let settlement =
-                record(checkpoint, admission.conclude(&Subject::new(&mut head, Stage::Only)), &mut head);
+                record(checkpoint, admission.conclude(&mut Subject::new(&mut head, Stage::Only)), &mut head);
             let extracted = (handler.extract)(Request::from_parts(head, body));
             return ResponseFuture::new(async { finish(extracted.await).await }, settlement).await;
         }

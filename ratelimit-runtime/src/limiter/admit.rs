@@ -11,9 +11,9 @@ use super::{
     compiled::Compiled,
     draw::Draft,
     refuse::Surroundings,
-    report::{report, watch_leases},
+    report::watch_leases,
     subject::{Stage, Subject},
-    waiting::wait,
+    waiting::{can_sit_out, sit_out, wait},
 };
 use crate::{
     observe::{Event, Outcome},
@@ -30,6 +30,7 @@ impl Checkpoint<'_> {
         if self.config.setup.watch.observer.is_some() {
             self.tell_admitted(claims, &[]);
         }
+        self.track_admitted(claims, subject);
         Ok(())
     }
 
@@ -45,6 +46,7 @@ impl Checkpoint<'_> {
         if claims.len() > 1 && !self.is_in_order(claims) {
             self.put_in_order(claims)?;
         }
+        self.config.consult_rulings(claims)?;
         take(&self.config, claims)?;
         if gave_up { Err(Stop::Wait) } else { Ok(()) }
     }
@@ -71,7 +73,11 @@ impl Checkpoint<'_> {
             self.policies().flatten().filter(|_| self.lifted.is_none() && !self.exempts_client())
         {
             if !over_limit.iter().any(|(claim, _)| claim.policy(&self.config).name == policy.name) {
-                self.config.tell(Event::Request { policy: &policy.name, outcome: Outcome::Admitted });
+                self.config.tell(Event::Request {
+                    policy: &policy.name,
+                    outcome: Outcome::Admitted,
+                    key: None,
+                });
             }
         }
         watch_leases(&self.config, claims);
@@ -164,12 +170,13 @@ impl Admission {
     }
 
     /// Tells of the admission, and hands out what was taken.
-    pub fn conclude(&mut self, subject: &Subject<'_>) -> Claims {
+    pub fn conclude(&mut self, subject: &mut Subject<'_>) -> Claims {
         for (claim, refusal) in &self.over_limit {
-            report(&self.checkpoint.config, claim, refusal, self.checkpoint.client, subject);
+            self.checkpoint.report(claim, refusal, subject);
         }
         let mut claims = mem::take(&mut self.stages[0].0.claims);
         self.checkpoint.tell_admitted(&mut claims, &self.over_limit);
+        self.checkpoint.track_admitted(&claims, subject);
         claims
     }
 
@@ -178,22 +185,30 @@ impl Admission {
         mut outcome: Result<(), Stop>,
         subject: &mut Subject<'_>,
     ) -> Result<(), Rejection> {
-        let mut stage = 0;
+        let (mut stage, mut blocked_since, client) = (0, None, self.checkpoint.client_group());
         while let Some((Booking { config, claims, .. }, _)) = self.stages.get_mut(stage) {
+            let behind = self.surroundings.behind.as_ref();
             outcome = match outcome {
                 Ok(()) => take(config, claims).map(|()| stage += 1),
                 Err(Stop::Plans) => {
                     let chosen = Draft { at: &self.checkpoint, subject, claims }.await_plans().await;
-                    chosen.and_then(|()| self.checkpoint.put_in_order(claims))
+                    chosen
+                        .and_then(|()| self.checkpoint.put_in_order(claims))
+                        .and_then(|()| config.consult_rulings(claims))
                 }
+                Err(Stop::Rulings) => reconsider(config, claims, Ok(())).await,
                 Err(Stop::Wait) => {
-                    let behind = self.surroundings.behind.as_ref();
-                    let outcome = wait(config, claims, behind, self.checkpoint.client_group()).await;
-                    if let Some(mut behind) = behind.map(|behind| behind.lock()) {
-                        let nearest_first = behind.iter_mut().enumerate().rev();
-                        self.stages
-                            .extend(nearest_first.filter_map(|(index, it)| Some((it.reopen()?, index))));
-                    }
+                    let outcome = wait(config, claims, behind, client).await;
+                    let outcome = reconsider(config, claims, outcome).await;
+                    self.reopen_behind();
+                    outcome
+                }
+                Err(Stop::Refused(index, refusal))
+                    if can_sit_out(config, &claims[index], &refusal, &mut blocked_since) =>
+                {
+                    claims.iter_mut().for_each(|claim| claim.give_back(config));
+                    let outcome = sit_out(config, claims, (index, refusal), behind, client).await;
+                    self.reopen_behind();
                     outcome
                 }
                 Err(Stop::Refused(index, refusal)) if claims[index].limit(config).options.report_only => {
@@ -205,8 +220,11 @@ impl Admission {
                     self.stages[0].0.give_back();
                     let refused = self.stages[stage].0.copy();
                     self.put_back();
-                    let client = self.checkpoint.client;
-                    return Err(self.surroundings.refuse(&refused, (index, refusal), client, subject).await);
+                    let at = Checkpoint { config: refused.config.clone(), ..self.checkpoint.detached() };
+                    return Err(self
+                        .surroundings
+                        .refuse(&at, &refused.claims, (index, refusal), subject)
+                        .await);
                 }
                 Err(Stop::Rejected(rejection)) => {
                     self.stages[0].0.give_back();
@@ -216,6 +234,14 @@ impl Admission {
         }
         self.put_back();
         Ok(())
+    }
+
+    /// Adds a stage for each booking further out that gave something up for a wait.
+    fn reopen_behind(&mut self) {
+        if let Some(mut behind) = self.surroundings.behind.as_ref().map(|behind| behind.lock()) {
+            let nearest_first = behind.iter_mut().enumerate().rev();
+            self.stages.extend(nearest_first.filter_map(|(index, it)| Some((it.reopen()?, index))));
+        }
     }
 
     fn put_back(&mut self) {
@@ -231,6 +257,13 @@ impl Drop for Admission {
         self.stages[0].0.give_back();
         self.put_back();
     }
+}
+
+/// A wait, or the call that it was for, may have brought new rulings.
+async fn reconsider(config: &Compiled, claims: &mut Claims, outcome: Result<(), Stop>) -> Result<(), Stop> {
+    config.await_rulings().await;
+    let has_changed = config.apply_overrides(claims);
+    config.find_bar(claims).and(if has_changed { Ok(()) } else { outcome })
 }
 
 /// Takes a report-only claim out, and with it the others of its policy, which pass or fail together.

@@ -38,6 +38,8 @@ pub(crate) enum Target {
 pub(crate) enum Stop {
     /// Some plans are asynchronous.
     Plans,
+    /// A ruling concerns the request, and may be out of date.
+    Rulings,
     /// The first claim that is not taken must wait.
     Wait,
     /// By the claim with this index.

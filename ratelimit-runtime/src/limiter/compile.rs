@@ -1,6 +1,10 @@
 //! From a spec to what requests use, noting every problem on the way.
 
-use std::{ops::Range, sync::Arc, time::Duration};
+use std::{
+    ops::Range,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use ahash::HashMap;
 
@@ -56,6 +60,7 @@ pub(super) fn compile(
         limits: Vec::new(),
         counters: Vec::new(),
         families: Families::default(),
+        overrides: OnceLock::new(),
         layer_warning: FirstTime::new(),
     };
     let mut compiler = Compiler { config, previous, problems };
@@ -148,6 +153,8 @@ impl Compiler<'_> {
             shadows: self.add(name, shadows),
             plans,
             described,
+            #[cfg(feature = "admin")]
+            traffic: OnceLock::new(),
             refusals: Throttle::new(),
             complaints: Throttle::new(),
             fallback_warning: FirstTime::new(),
@@ -167,6 +174,10 @@ impl Compiler<'_> {
         }
         if parts.iter().any(|part| part.options.methods.as_ref().is_some_and(Methods::is_empty)) {
             self.problems.push(Problem::policy(name, "`methods` is empty, so nothing would be limited"));
+        }
+        for Part { kind, options } in parts {
+            let key = if let PartKind::Limit(_, key) = kind { Some(key) } else { None };
+            self.problems.extend(options.fault_in_bans(key).map(|fault| Problem::policy(name, fault)));
         }
         for (limit, _) in
             parts.iter().filter_map(|part| part.options.anonymous.as_deref()).flat_map(Policy::limits)
@@ -216,7 +227,7 @@ impl Compiler<'_> {
 
 /// It is kept in memory, so that an exempt route never depends on the remote store.
 fn shadow(policy: usize, terms: Terms, key: &Key, options: &Options) -> CompiledLimit {
-    let options = Options { cost: None, local: true, ..options.clone() };
+    let options = Options { cost: None, bans: None, local: true, ..options.clone() };
     CompiledLimit {
         terms: Terms { queue: SHADOW_QUEUE, pends: true, ..terms },
         is_common: false,

@@ -3,7 +3,7 @@
 use std::{
     ops::Range,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
@@ -12,20 +12,24 @@ use ahash::{HashMap, RandomState};
 use axum::{http::StatusCode, response::Response};
 
 use super::{
-    counters::Families, digest::Digest, known_keys::KnownKeys, registry::Scope, waiting_room::WaitingRoom,
+    claim::Origin, counters::Families, digest::Digest, known_keys::KnownKeys, registry::Scope,
+    waiting_room::WaitingRoom,
 };
 use crate::{
-    algorithm::{Algorithm, Rule},
+    algorithm::{Algorithm, Micros, Rule},
     client::{Networks, Resolver},
     observe::{Event, Throttle, Watch},
     policy::{Key, Options, Plan},
     rejection::{QuotaHeaders, Responder},
-    store::{Counter, Remote, Shared, Terms},
+    store::{Counter, Label, Numbers, Partition, Remote, Rulings, Shared, Terms},
     warning::FirstTime,
 };
 
 /// The most limits in one policy, or in one answer of a plan.
 pub(super) const MAX_LIMITS: usize = 8;
+
+/// By the policy's index and the key.
+type DeclaredOverrides = HashMap<(usize, Partition), (Label, Vec<Numbers>)>;
 
 /// What no reload changes.
 #[derive(Default)]
@@ -35,7 +39,14 @@ pub(super) struct Setup {
     pub remote: Option<Remote>,
     #[cfg(feature = "file")]
     pub file: Option<crate::store::Writer>,
+    #[cfg(feature = "redis")]
+    pub board: Option<crate::store::Board>,
+    #[cfg(feature = "admin")]
+    pub tracker: OnceLock<crate::observe::Tracker>,
+    pub rulings: Arc<Rulings>,
     pub has_store: bool,
+    #[cfg(any(feature = "admin", feature = "file", feature = "redis"))]
+    pub store_is_down: Arc<AtomicBool>,
     pub digest: Digest,
     /// Secret, so that no client can make one salted partition meet another.
     pub salter: RandomState,
@@ -68,6 +79,8 @@ pub(crate) struct Compiled {
     pub(super) has_closures: bool,
     /// Whether any refusal may go through `on_rejected`. A plan's choice may have its own.
     pub has_responders: bool,
+    /// The config's. Set before any request comes, unless there are none.
+    pub(super) overrides: OnceLock<DeclaredOverrides>,
     pub layer_warning: FirstTime,
 }
 
@@ -79,10 +92,19 @@ pub(super) struct CompiledPolicy {
     pub shadows: Range<usize>,
     pub plans: Vec<CompiledPlan>,
     pub described: Vec<String>,
+    #[cfg(feature = "admin")]
+    pub traffic: OnceLock<Arc<crate::observe::Traffic>>,
     pub refusals: Throttle,
     pub complaints: Throttle,
     pub fallback_warning: FirstTime,
     pub storage_warning: FirstTime,
+}
+
+impl Setup {
+    /// The time that rulings go by.
+    pub fn now(&self) -> Micros {
+        self.remote.as_ref().map_or_else(|| self.watch.clock.now(), Remote::now)
+    }
 }
 
 impl CompiledPolicy {
@@ -106,6 +128,7 @@ pub(super) struct CompiledPlan {
     pub keys: KnownKeys,
 }
 
+#[derive(Clone)]
 pub(super) struct CompiledLimit {
     pub policy: usize,
     /// As it was declared in its policy, and then in what a plan chose.
@@ -120,6 +143,8 @@ pub(super) struct CompiledLimit {
     pub shared: Option<Shared>,
     pub is_common: bool,
     pub is_shadow: bool,
+    /// If it is one key's own: the limit that it was made from, and all the key's overrides.
+    pub overridden: Option<Box<(Origin, Vec<Numbers>)>>,
 }
 
 impl CompiledLimit {
@@ -141,6 +166,7 @@ impl CompiledLimit {
             options,
             shared: None,
             is_shadow: false,
+            overridden: None,
         }
     }
 
@@ -223,6 +249,11 @@ impl Compiled {
     #[inline]
     pub(super) fn policy(&self, name: &str) -> Option<&CompiledPolicy> {
         self.policies.get(*self.policy_names.get(name)?)
+    }
+
+    /// The global limit's too.
+    pub(super) fn policy_index(&self, name: &str) -> Option<usize> {
+        if name == crate::policy::GLOBAL { self.global } else { self.policy_names.get(name).copied() }
     }
 
     /// The declared name that is most like `name`.

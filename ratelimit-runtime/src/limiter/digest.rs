@@ -52,15 +52,23 @@ impl Digest {
     pub fn shared() -> Self {
         Self { function: HashFunction::Shared(sha2::Sha256::default()), length: 0 }
     }
+}
 
+/// Takes a key's fields. Text that is written is one field, until it is closed.
+pub(super) trait Fields: Clone + fmt::Write {
+    fn push(&mut self, tag: Tag, bytes: &[u8]);
+    fn close(&mut self, tag: Tag);
+}
+
+impl Fields for Digest {
     #[inline]
-    pub fn push(&mut self, tag: Tag, bytes: &[u8]) {
+    fn push(&mut self, tag: Tag, bytes: &[u8]) {
         self.write(bytes);
         self.close(tag);
     }
 
     #[inline]
-    pub fn close(&mut self, tag: Tag) {
+    fn close(&mut self, tag: Tag) {
         let trailer = std::mem::take(&mut self.length) << 8 | tag as u64;
         match &mut self.function {
             HashFunction::Private(hasher) => hasher.write_u64(trailer),
@@ -68,7 +76,9 @@ impl Digest {
             HashFunction::Shared(hasher) => sha2::Digest::update(hasher, trailer.to_be_bytes()),
         }
     }
+}
 
+impl Digest {
     #[inline]
     fn write(&mut self, bytes: &[u8]) {
         self.length += bytes.len() as u64;

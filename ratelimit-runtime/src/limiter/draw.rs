@@ -40,6 +40,7 @@ impl Checkpoint<'_> {
                 claims.extend(located.flatten().map(|it| Claim::new(Origin::Declared(index), measure(it))));
             }
         }
+        self.config.apply_overrides(&mut claims);
         Booking::new(self.config.clone(), claims)
     }
 }

@@ -5,12 +5,14 @@ use std::{
     fmt,
     net::IpAddr,
     sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
 };
 
 use super::{
     admit::Admission,
     audit::Holder,
     booking::Booking,
+    case::Case,
     checkpoint::{Checkpoint, Stop, Target},
     claim::{Claim, Claims},
     compiled::Compiled,
@@ -25,10 +27,10 @@ use super::{
 };
 use crate::{
     algorithm::Quota,
-    error::BuildError,
-    policy::{GLOBAL, Key, Source},
+    error::{BuildError, OverrideError},
+    policy::{GLOBAL, Key, Override, Source},
     rejection::Rejection,
-    store::{Freshness, Outlook, Refusal},
+    store::{Freshness, Refusal},
 };
 
 /// One policy, for keys such as an account name in a body or the sender of a WebSocket message.
@@ -92,9 +94,12 @@ impl PolicyHandle {
     /// # Errors
     /// If Redis is out of reach and the store is set to refuse meanwhile, or the key cannot be a request's.
     pub async fn peek(&self, key: impl Into<ManualKey<'_>>) -> Result<Option<Quota>, Rejection> {
-        let (Booking { config, claims, .. }, mut quotas) = (self.claims(key.into()).await?, Vec::new());
-        for claim in claims.iter().filter(|claim| !claim.limit(&config).options.report_only) {
-            quotas.push(self.outlook(&config, claim, Freshness::Current).await?.quota);
+        let (standing, mut quotas) = (self.standing(key.into()).await?, Vec::new());
+        for claim in standing.claims.iter().filter(|claim| !claim.limit(&standing.config).options.report_only)
+        {
+            quotas.push(
+                standing.outlook(claim, Freshness::Current).await.map_err(|it| self.unavailable(it))?.quota,
+            );
         }
         Ok(quotas.into_iter().min_by_key(Quota::slack))
     }
@@ -104,32 +109,49 @@ impl PolicyHandle {
     /// # Errors
     /// If Redis is out of reach, or the key cannot be a request's.
     pub async fn usage(&self, key: impl Into<ManualKey<'_>>) -> Result<Vec<LimitUsage>, Rejection> {
-        let (Booking { config, mut claims, .. }, mut all) = (self.claims(key.into()).await?, Vec::new());
-        claims.sort_by_key(|claim| claim.limit(&config).place);
-        for claim in &claims {
-            all.push(LimitUsage::new(
-                claim.limit(&config).name(&config),
-                &self.outlook(&config, claim, Freshness::Certain).await?,
-            ));
-        }
-        Ok(all)
+        self.standing(key.into()).await?.usage().await.map_err(|refusal| self.unavailable(refusal))
     }
 
-    /// Gives a key its full allowance back. Limits for everyone, and concurrency permits, stay.
+    /// Gives a key its full allowance back, and lifts any ban or block. Limits for everyone, and concurrency permits, stay.
     ///
     /// # Errors
     /// If Redis is out of reach, or the key cannot be a request's: text for a limit by address,
     /// say, or for a key of two texts.
     pub async fn reset(&self, key: impl Into<ManualKey<'_>>) -> Result<(), Rejection> {
-        let (Booking { config, claims, .. }, mut result) = (self.claims(key.into()).await?, Ok(()));
-        for claim in
-            claims.iter().filter(|claim| !matches!(claim.limit(&config).key.source, Source::Everyone))
-        {
-            let demand = claim.demand(&config);
-            config.families.reset_others(demand.counter, claim.key, &demand.terms.rule);
-            result = result.and(demand.reset().await);
-        }
-        result.map_err(|refusal| self.unavailable(refusal))
+        let case = self.case(key.into()).await?;
+        case.reset().await.map_err(|refusal| self.unavailable(refusal))
+    }
+
+    /// Refuses a key's requests for a `time` of up to 366 days, or until it is [`reset`](Self::reset).
+    /// Those that a queue can hold for so long wait.
+    ///
+    /// It never shortens a ban or an earlier block. It is for everyone only if all the policy's limits are.
+    ///
+    /// # Errors
+    /// If the key cannot be a request's, or Redis is out of reach. Then the block holds in this process, and
+    /// reaches the others later.
+    pub async fn block(&self, key: impl Into<ManualKey<'_>>, time: Duration) -> Result<(), Rejection> {
+        self.case(key.into()).await?.block(time).await.map_err(|refusal| self.unavailable(refusal))
+    }
+
+    /// Gives a key other numbers, in place of any earlier override for the same limit.
+    ///
+    /// # Errors
+    /// If it matches none of the key's limits, or its numbers are impossible.
+    pub async fn set_override(
+        &self,
+        key: impl Into<ManualKey<'_>>,
+        numbers: Override,
+    ) -> Result<(), OverrideError> {
+        self.case(key.into()).await.map_err(|_| OverrideError::WrongKey)?.set_override(numbers).await
+    }
+
+    /// Removes a key's overrides, other than a config's.
+    ///
+    /// # Errors
+    /// As for [`block`](Self::block).
+    pub async fn clear_overrides(&self, key: impl Into<ManualKey<'_>>) -> Result<(), Rejection> {
+        self.case(key.into()).await?.clear_overrides().await.map_err(|refusal| self.unavailable(refusal))
     }
 
     fn meet<'k>(
@@ -142,8 +164,12 @@ impl PolicyHandle {
         (Checkpoint { config, client, target, lifted: None }, subject)
     }
 
-    /// For looking at a key's counters, or changing them.
-    async fn claims(&self, key: ManualKey<'_>) -> Result<Booking, Rejection> {
+    /// The key's claims under its overrides.
+    async fn standing(&self, key: ManualKey<'_>) -> Result<Case, Rejection> {
+        Ok(self.case(key).await?.under_overrides().await)
+    }
+
+    async fn case(&self, key: ManualKey<'_>) -> Result<Case, Rejection> {
         let ((checkpoint, ref mut subject), mut claims) = (self.meet(key, 1), Claims::new());
         let mut draft = Draft { at: &checkpoint, subject, claims: &mut claims };
         let mut outcome = draft.draw();
@@ -153,29 +179,20 @@ impl PolicyHandle {
         if let Err(Stop::Rejected(rejection)) = outcome {
             return Err(*rejection);
         }
+        let case = Case::of_claims(&checkpoint, claims, subject);
         // Such counters are only ever used by hand. If they are unused, a request's were meant.
-        let (config, mut is_used) = (&*checkpoint.config, false);
-        let stand_ins = stand_ins(config, &claims, key);
+        let (stand_ins, mut is_used) = (stand_ins(&case.config, &case.claims, key), false);
         for claim in &stand_ins {
-            is_used |= self.outlook(config, claim, Freshness::Current).await?.used > 0;
+            is_used |=
+                case.outlook(claim, Freshness::Current).await.map_err(|it| self.unavailable(it))?.used > 0;
         }
         if let Some(claim) = stand_ins.first().filter(|_| !is_used) {
-            let key = &claim.limit(config).key;
+            let key = &claim.limit(&case.config).key;
             let fault =
                 format!("one text cannot name a request's key `{key}`. Give an address as an `IpAddr`");
-            return Err(rejection_for(claim.policy(config), &fault));
+            return Err(rejection_for(claim.policy(&case.config), &fault));
         }
-        Ok(Booking::new(checkpoint.config, claims))
-    }
-
-    async fn outlook(
-        &self,
-        config: &Compiled,
-        claim: &Claim,
-        freshness: Freshness,
-    ) -> Result<Outlook, Rejection> {
-        let outlook = claim.demand(config).outlook(false, freshness).await;
-        outlook.map_err(|refusal| self.unavailable(refusal))
+        Ok(case)
     }
 
     fn unavailable(&self, refusal: Refusal) -> Rejection {

@@ -68,8 +68,11 @@ impl Checkpoint<'_> {
 
     #[cold]
     pub(super) fn misconfigured(&self, policy: &CompiledPolicy, fault: &dyn fmt::Display) -> Stop {
-        self.config
-            .tell(Event::Request { policy: &policy.name, outcome: Outcome::Refused(Reason::Misconfigured) });
+        self.config.tell(Event::Request {
+            policy: &policy.name,
+            outcome: Outcome::Refused(Reason::Misconfigured),
+            key: None,
+        });
         Stop::Rejected(Box::new(rejection_for(policy, fault)))
     }
 }

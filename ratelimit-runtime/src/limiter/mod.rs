@@ -9,6 +9,7 @@ mod admit;
 mod audit;
 mod booking;
 mod builder;
+mod case;
 mod checkpoint;
 mod claim;
 mod compile;
@@ -18,10 +19,14 @@ mod digest;
 mod draw;
 mod handle;
 mod known_keys;
+mod label;
 mod listing;
 mod manual_key;
 mod misspelling;
 mod mistakes;
+mod overrides;
+#[cfg(feature = "admin")]
+mod oversight;
 mod partition;
 mod plan;
 mod rate_limiter;
@@ -29,10 +34,13 @@ mod refuse;
 mod registry;
 mod report;
 mod reservation;
+mod rulings;
 mod snapshot;
 mod spelling;
 mod storage;
 mod subject;
+#[cfg(feature = "admin")]
+mod tracking;
 mod usage;
 mod waiting;
 mod waiting_room;
@@ -55,3 +63,8 @@ pub use storage::Store;
 pub use subject::Supplied;
 pub(crate) use subject::{Postponed, Stage, Subject};
 pub use usage::LimitUsage;
+#[cfg(feature = "admin")]
+pub(crate) use {
+    case::Case,
+    oversight::{Oversight, Wanted},
+};

@@ -14,7 +14,7 @@ use axum::{
 
 use super::{
     checkpoint::Checkpoint,
-    digest::{Digest, Tag},
+    digest::{Fields, Tag},
     spelling,
     subject::Subject,
 };
@@ -25,8 +25,8 @@ use crate::{
 };
 
 /// IPv4 addresses and "everyone" live among the multicast addresses, where no client does.
-const IPV4: u128 = 0xffff_ffff << 96;
-const EVERYONE: u128 = 0xffff_fffe << 96;
+pub(super) const IPV4: u128 = 0xffff_ffff << 96;
+pub(super) const EVERYONE: u128 = 0xffff_fffe << 96;
 
 impl Checkpoint<'_> {
     /// Also says if the subject lacked the key, and is counted under its address. `None` if it has neither.
@@ -84,7 +84,7 @@ impl Checkpoint<'_> {
         }
     }
 
-    fn write(&self, key: &Key, subject: &mut Subject<'_>, digest: &mut Digest) -> Option<()> {
+    pub(super) fn write(&self, key: &Key, subject: &mut Subject<'_>, digest: &mut impl Fields) -> Option<()> {
         let text = subject.text;
         match (&key.source, subject.request.as_deref_mut()) {
             (Source::Everyone, _) => {}

@@ -24,7 +24,9 @@ impl CompiledPlan {
             let PartKind::Limit(limit, key) = kind else { return Err("another plan".into()) };
             let terms = limit.terms().map_err(|errors| errors[0].to_string())?;
             key.fault().map_or(Ok(()), Err)?;
+            options.fault_in_bans(Some(&key)).map_or(Ok(()), Err)?;
             options.inherit(&self.options);
+            options.bans = options.bans.or_else(|| self.options.bans.clone().filter(|_| !key.is_common()));
             limits.push(CompiledLimit::new(self.policy, [self.part, place], terms, key, options));
         }
         let mix_up = || self.keys.mix_up(&limits.iter().map(|limit| &limit.key), inputs);

@@ -13,6 +13,7 @@ use super::{
     counters::Families,
     listing::{PolicyInfo, PolicyTable},
     misspelling::misspellings,
+    overrides,
     snapshot::{Current, Snapshot},
 };
 use crate::{
@@ -143,14 +144,20 @@ fn prepare(
     names_held: &NamesHeld,
     problems: &mut Vec<Problem>,
 ) -> Arc<Compiled> {
-    let compiled = compile(setup, config.lay_over(spec.clone(), problems), previous, problems);
+    let mut whole = config.lay_over(spec.clone(), problems);
+    let overrides = std::mem::take(&mut whole.overrides);
+    let compiled = Arc::new(compile(setup, whole, previous, problems));
+    // A key cannot be found under impossible settings.
+    if problems.is_empty() {
+        overrides::declare(&Snapshot::new(&compiled), overrides, problems);
+    }
     audit(&compiled, problems);
     problems.extend(names_held.iter().filter_map(|(name, holder)| audit_holder(&compiled, name, *holder)));
     let elsewhere =
         spec.policies.keys().map(String::as_str).chain(names_held.iter().map(|(name, _)| &**name));
     problems.extend(misspellings(&compiled, elsewhere));
     problems.dedup();
-    Arc::new(compiled)
+    compiled
 }
 
 /// Takes usage along where a limit becomes local, or shared.

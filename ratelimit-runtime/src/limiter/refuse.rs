@@ -7,12 +7,10 @@ use super::{
     checkpoint::{Checkpoint, Stop},
     claim::Claim,
     compiled::{Compiled, Setup},
-    report::report,
     subject::Subject,
 };
 use crate::{
     algorithm::Quota,
-    client::Address,
     observe::{Event, Outcome, complain},
     policy::GLOBAL,
     rejection::{Announcement, QuotaHeaders, Rejection},
@@ -33,12 +31,12 @@ impl Surroundings {
     #[cold]
     pub(super) async fn refuse(
         &self,
-        Booking { config, claims, .. }: &Booking,
+        at: &Checkpoint<'_>,
+        claims: &[Claim],
         (index, mut refusal): (usize, Refusal),
-        client: Option<Address>,
         subject: &mut Subject<'_>,
     ) -> Rejection {
-        let mut around = Vec::new();
+        let (config, mut around) = (&*at.config, Vec::new());
         for booking in
             self.behind.as_ref().map(|behind| behind.lock()).iter_mut().flat_map(|behind| behind.iter_mut())
         {
@@ -51,8 +49,16 @@ impl Surroundings {
         let (mut refuser, asker) = (&claims[index], claims[index].key);
         let is_over_limit = Rejection::status_for(refusal.reason).is_none();
         let is_known = is_over_limit && !refusal.is_provisional;
-        for (_, claim) in claims.iter().enumerate().filter(|(other, _)| is_known && *other != index) {
-            if let Some(other) = obstacle(config, claim, asker).await.filter(|other| other.outlasts(&refusal))
+        let is_barred = matches!(refusal.reason, Reason::Banned | Reason::Blocked);
+        let first = refusal;
+        for (place, claim) in claims.iter().enumerate().filter(|_| is_known) {
+            let own =
+                if place == index && !is_barred { Some(first) } else { obstacle(config, claim, asker).await };
+            if let Some(own) = own.filter(|_| !is_barred) {
+                at.note_offence(claim, &own, subject).await;
+            }
+            if let Some(other) = with_bar(config, claim, own)
+                .filter(|other| other.outlasts(&refusal) || place == index && !refusal.outlasts(other))
             {
                 (refuser, refusal) = (claim, other);
             }
@@ -64,7 +70,7 @@ impl Surroundings {
         }
         let longest = lengthen(&mut refusal, status, &around, asker).await.unwrap_or((config, refuser));
 
-        report(config, refuser, &refusal, client, subject);
+        at.report(refuser, &refusal, subject);
         let own_responder = refuser.limit(config).options.on_rejected.as_ref();
         let responder = own_responder.or(config.setup.on_rejected.as_ref()).cloned();
         let format = longest
@@ -92,7 +98,7 @@ impl Checkpoint<'_> {
             }
             _ => return Ok(()),
         };
-        self.config.tell(Event::Request { policy: GLOBAL, outcome: Outcome::Refused(reason) });
+        self.config.tell(Event::Request { policy: GLOBAL, outcome: Outcome::Refused(reason), key: None });
         let responder = self.config.setup.on_rejected.clone().filter(|_| reason == Reason::Denied);
         Err(Stop::Rejected(Box::new(Rejection { responder, ..Rejection::without_limit(GLOBAL, reason) })))
     }
@@ -120,7 +126,7 @@ async fn lengthen<'a>(
         for claim in claims {
             // A pending permit of this request's comes back, unless a refusal counts.
             let stays = || claim.grant.is_some() && claim.limit(config).counts(&status.into_response());
-            if let Some(other) = obstacle(config, claim, asker).await
+            if let Some(other) = with_bar(config, claim, obstacle(config, claim, asker).await)
                 && other.wait > refusal.wait
                 && (!other.is_provisional || stays())
             {
@@ -129,6 +135,17 @@ async fn lengthen<'a>(
         }
     }
     longest
+}
+
+/// A ban or a block gives the reason, and a retry must outwait both it and the `own` refusal.
+fn with_bar(config: &Compiled, claim: &Claim, own: Option<Refusal>) -> Option<Refusal> {
+    let Some(bar) = config.bar(claim).filter(|_| !claim.limit(config).options.report_only) else {
+        return own;
+    };
+    Some(match own.filter(|own| own.outlasts(&bar)) {
+        Some(own) => Refusal { reason: if own.wait.is_some() { bar.reason } else { own.reason }, ..own },
+        None => bar,
+    })
 }
 
 async fn outlook(config: &Compiled, claim: &Claim, freshness: Freshness) -> Option<Outlook> {

@@ -4,53 +4,66 @@ use std::sync::Arc;
 
 use axum::extract::MatchedPath;
 
-use super::{claim::Claim, compiled::Compiled, snapshot::Snapshot, subject::Subject};
+use super::{checkpoint::Checkpoint, claim::Claim, snapshot::Snapshot, subject::Subject};
 use crate::{
     algorithm::Micros,
-    client::Address,
     observe::{Event, Outcome},
     store::{Grant, Lease, Lender, Reason, Refusal},
 };
 
 const REFUSALS_LOGGED_PER_SECOND: u64 = 10;
 
-/// Tells of a refusal, real or report-only.
-pub(super) fn report(
-    config: &Compiled,
-    claim: &Claim,
-    refusal: &Refusal,
-    client: Option<Address>,
-    subject: &Subject<'_>,
-) {
-    let (policy, watch) = (claim.policy(config), &config.setup.watch);
-    let is_real = !claim.limit(config).options.report_only;
-    let outcome = if is_real { Outcome::Refused } else { Outcome::WouldRefuse };
-    watch.tell(Event::Request { policy: &policy.name, outcome: outcome(refusal.reason) });
-    // An outage is logged once, by the store.
-    if !tracing::enabled!(target: "ratelimit", tracing::Level::INFO)
-        || refusal.reason == Reason::StoreUnavailable
-    {
-        return;
+impl Checkpoint<'_> {
+    /// Tells of a refusal, real or report-only.
+    pub(super) fn report(&self, claim: &Claim, refusal: &Refusal, subject: &mut Subject<'_>) {
+        let (config, watch) = (&*self.config, &self.config.setup.watch);
+        let (policy, is_real) = (claim.policy(config), !claim.limit(config).options.report_only);
+        let outcome = if is_real { Outcome::Refused } else { Outcome::WouldRefuse }(refusal.reason);
+        if watch.observer.is_some() {
+            watch.tell(Event::Request {
+                policy: &policy.name,
+                outcome,
+                key: Some(&self.label(claim, subject).text),
+            });
+        }
+        if is_real {
+            self.track_refused(claim, subject);
+        }
+        // An outage is logged once, by the store.
+        if !tracing::enabled!(target: "ratelimit", tracing::Level::INFO)
+            || refusal.reason == Reason::StoreUnavailable
+        {
+            return;
+        }
+        let Some(left_out) = policy.refusals.admit(watch.clock.now(), REFUSALS_LOGGED_PER_SECOND) else {
+            return;
+        };
+        // Only a digest has a low half, and an address is in `client` already.
+        let key =
+            (claim.key.low != 0 && !claim.limit(config).is_shadow).then(|| self.label(claim, subject).text);
+        let request = subject.request();
+        tracing::info!(
+            target: "ratelimit",
+            policy = &*policy.name,
+            client = self.client.map(|client| display(client.ip())),
+            key = key.as_deref(),
+            method = request.map(|request| request.method.as_str()),
+            route = request.and_then(|request| request.extensions.get()).map(MatchedPath::as_str),
+            reason = ?refusal.reason,
+            retry_after = refusal.retry_after().map(|wait| wait.as_secs_f64()),
+            left_out = Some(left_out).filter(|left_out| *left_out > 0),
+            "{}",
+            if is_real { "request refused" } else { "request would be refused" },
+        );
     }
-    let Some(left_out) = policy.refusals.admit(watch.clock.now(), REFUSALS_LOGGED_PER_SECOND) else {
-        return;
-    };
-    let request = subject.request();
-    // Only a digest has a low half, and an address is in `client` already.
-    let is_digest = claim.key.low != 0 && !claim.limit(config).is_shadow;
-    tracing::info!(
-        target: "ratelimit",
-        policy = &*policy.name,
-        client = client.map(|client| display(client.ip())),
-        key = is_digest.then(|| display(format!("{:016x}", claim.key.high))),
-        method = request.map(|request| request.method.as_str()),
-        route = request.and_then(|request| request.extensions.get()).map(MatchedPath::as_str),
-        reason = ?refusal.reason,
-        retry_after = refusal.retry_after().map(|wait| wait.as_secs_f64()),
-        left_out = Some(left_out).filter(|left_out| *left_out > 0),
-        "{}",
-        if is_real { "request refused" } else { "request would be refused" },
-    );
+}
+
+#[cfg(not(feature = "admin"))]
+#[expect(clippy::unused_self, reason = "only the admin router tracks keys")]
+impl Checkpoint<'_> {
+    pub(super) fn track_admitted(&self, _: &[Claim], _: &mut Subject<'_>) {}
+
+    fn track_refused(&self, _: &Claim, _: &mut Subject<'_>) {}
 }
 
 /// Tells of the concurrency permits among `claims`, now and when they come back.

@@ -37,14 +37,19 @@ pub(super) fn attach(
 
 #[cfg(any(feature = "file", feature = "redis"))]
 fn teller(setup: &Setup) -> impl Fn(bool) + Send + Sync + 'static {
-    let watch = setup.watch.clone();
-    move |available| watch.tell(crate::Event::StoreState { available })
+    let (watch, is_down) = (setup.watch.clone(), setup.store_is_down.clone());
+    move |available: bool| {
+        is_down.store(!available, std::sync::atomic::Ordering::Relaxed);
+        watch.tell(crate::Event::StoreState { available });
+    }
 }
 
 #[cfg(feature = "redis")]
 impl Store for crate::RedisStore {
     fn attach(self: Box<Self>, Site { setup, .. }: Site<'_>) -> Result<(), Vec<String>> {
-        (setup.remote, setup.digest) = (Some(self.start(teller(setup))?), super::digest::Digest::shared());
+        let (remote, board) = self.start(setup.rulings.clone(), teller(setup))?;
+        (setup.remote, setup.board, setup.digest) =
+            (Some(remote), Some(board), super::digest::Digest::shared());
         Ok(())
     }
 }
@@ -56,7 +61,8 @@ impl Store for crate::FileStore {
             super::compile::new_counter(family, Some(&Families::policy_of(family)), &setup.watch)
         };
         let digest = super::digest::Digest::keyed(self.secret());
-        let (kept, writer) = self.load(create, teller(setup)).map_err(|error| vec![error.to_string()])?;
+        let (kept, writer) =
+            self.load(&setup.rulings, create, teller(setup)).map_err(|error| vec![error.to_string()])?;
         *saved = Families::restored(kept, create);
         (setup.file, setup.digest) = (Some(writer), digest);
         Ok(())

@@ -2,7 +2,10 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Serialize, Serializer};
 
-use crate::{algorithm::whole_seconds, store::Outlook};
+use crate::{
+    algorithm::whole_seconds,
+    store::{Outlook, Reason},
+};
 
 /// Where a key stands with one limit, from [`PolicyHandle::usage`](crate::PolicyHandle::usage).
 ///
@@ -17,7 +20,7 @@ pub struct LimitUsage {
     pub limit: u64,
     /// The permits in use, estimates included. After a settlement for more it can be above the limit.
     pub used: u64,
-    /// The permits that are left.
+    /// The permits that are left: none while the key is banned or blocked.
     pub remaining: u64,
     /// How long until all are back, or a calendar quota's period ends. `None` for concurrency.
     #[serde(serialize_with = "as_seconds")]
@@ -28,15 +31,16 @@ pub struct LimitUsage {
 }
 
 impl LimitUsage {
-    pub(super) fn new(name: &str, &Outlook { quota, used, resets_in, .. }: &Outlook) -> Self {
+    pub(super) fn new(name: &str, &Outlook { quota, used, resets_in, refusal }: &Outlook) -> Self {
         let resets_at =
             resets_in.map(|wait| SystemTime::UNIX_EPOCH + Duration::from_micros(quota.as_of + wait));
         let resets_in = resets_in.map(Duration::from_micros);
+        let is_barred = refusal.is_some_and(|it| matches!(it.reason, Reason::Banned | Reason::Blocked));
         Self {
             name: name.into(),
             limit: quota.limit,
             used,
-            remaining: quota.limit.saturating_sub(used),
+            remaining: if is_barred { 0 } else { quota.limit.saturating_sub(used) },
             resets_in,
             resets_at,
         }

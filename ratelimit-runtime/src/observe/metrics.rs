@@ -14,7 +14,7 @@ macro_rules! report {
         use $version::{counter, gauge, histogram};
         let by = |policy: &str| [("policy", policy.to_owned())];
         match *$event {
-            Event::Request { policy, outcome } => {
+            Event::Request { policy, outcome, .. } => {
                 let result = result(outcome);
                 counter!("ratelimit_requests_total", "policy" => policy.to_owned(), "result" => result)
                     .increment(1);

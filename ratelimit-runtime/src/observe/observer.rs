@@ -11,7 +11,7 @@ pub trait Observer: Send + Sync + 'static {
     fn observe(&self, event: &Event<'_>);
 }
 
-/// Something that a limiter did. No event says who the client was.
+/// Something that a limiter did. Only a refusal says who the client was.
 ///
 /// `policy` is a policy's name, or `global`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,8 +19,10 @@ pub trait Observer: Send + Sync + 'static {
 #[expect(missing_docs, reason = "the variants describe their fields")]
 pub enum Event<'a> {
     /// A policy dealt with a request. Of several policies, only the one that refused is named.
+    ///
+    /// A limit's refusal has its `key`: an address, a [readable](crate::Key::readable) value, or else `#` and a digest.
     #[non_exhaustive]
-    Request { policy: &'a str, outcome: Outcome },
+    Request { policy: &'a str, outcome: Outcome, key: Option<&'a str> },
     /// A request joined a queue.
     #[non_exhaustive]
     Queued { policy: &'a str },

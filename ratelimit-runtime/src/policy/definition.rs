@@ -1,6 +1,6 @@
 //! A policy as the user writes it.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
 use axum::{
     http::{Method, request::Parts},
@@ -13,7 +13,10 @@ use super::{
     methods::Methods,
     plan::Plan,
 };
-use crate::rejection::{Rejection, Responder, responder};
+use crate::{
+    algorithm::{Micros, micros},
+    rejection::{Rejection, Responder, responder},
+};
 
 /// Limits that apply together, each with its key.
 ///
@@ -49,11 +52,24 @@ pub(crate) struct Options {
     pub anonymous: Option<Arc<Policy>>,
     /// Unless it applies to all.
     pub methods: Option<Methods>,
+    pub bans: Option<Arc<[Micros]>>,
     pub report_only: bool,
     pub local: bool,
 }
 
 impl Options {
+    /// What is wrong with the bans of a limit on `key`, or of a plan.
+    pub fn fault_in_bans(&self, key: Option<&Key>) -> Option<&'static str> {
+        const SPANS: std::ops::RangeInclusive<Micros> = 1000..=366 * 86_400 * 1_000_000;
+        match self.bans.as_deref()? {
+            _ if key.is_some_and(Key::is_common) => Some("a limit for everyone cannot ban"),
+            bans if bans.is_empty() || !bans.iter().all(|ban| SPANS.contains(ban)) => {
+                Some("`ban` needs times from 1 ms to 366 days")
+            }
+            _ => None,
+        }
+    }
+
     #[inline]
     pub fn apply_to(&self, request: &Parts) -> bool {
         self.methods.as_ref().is_none_or(|methods| methods.contains(&request.method))
@@ -160,6 +176,15 @@ impl Policy {
         self.with(|options| options.methods = Some(methods.clone()))
     }
 
+    /// Each time that a key goes over a limit, refuses it for the next of these times, and then always for the last.
+    ///
+    /// Retries do not lengthen a ban. Offences are forgotten once the key has been quiet, after its ban,
+    /// for as long as the longest. A limit for everyone cannot ban.
+    pub fn ban(self, times: impl IntoIterator<Item = Duration>) -> Self {
+        let bans: Arc<[_]> = times.into_iter().map(micros).collect();
+        self.with(|options| options.bans = Some(bans.clone()))
+    }
+
     /// Lets every request through at once, and logs and counts those that were over the limit.
     pub fn report_only(self) -> Self {
         self.with(|options| options.report_only = true)
@@ -198,6 +223,7 @@ impl fmt::Display for Part {
         let notes = [
             (self.options.cost.is_some(), "weighted"),
             (self.options.count_if.is_some(), "some outcomes"),
+            (self.options.bans.is_some(), "bans"),
             (self.options.local, "local"),
             (self.options.report_only, "report only"),
         ];

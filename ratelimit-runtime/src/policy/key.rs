@@ -29,6 +29,8 @@ pub struct Key {
     /// The kind of key. It goes into the digest, so stored counters depend on its spelling.
     pub(crate) kind: Cow<'static, str>,
     pub(crate) source: Source,
+    /// Whether its values may be shown.
+    pub(crate) is_readable: bool,
 }
 
 /// Writes a request's key, or says that it has none.
@@ -74,7 +76,11 @@ pub(crate) enum Source {
 
 impl Key {
     fn new(kind: impl Into<Cow<'static, str>>, source: Source) -> Self {
-        Self { kind: kind.into(), source }
+        let is_readable = match &source {
+            Source::And(pair) | Source::Or(pair) => pair.iter().all(|key| key.is_readable),
+            source => matches!(source, Source::Everyone | Source::Ip | Source::Route | Source::Method),
+        };
+        Self { kind: kind.into(), source, is_readable }
     }
 
     pub(crate) fn everyone() -> Self {
@@ -158,6 +164,12 @@ impl Key {
         Self::new("manual", Source::Manual)
     }
 
+    /// Says that its values are no secret, like user ids, so that logs, observers and the admin page may
+    /// show them. Addresses, routes and methods always are. Any other key is shown as a digest.
+    pub fn readable(self) -> Self {
+        Self { is_readable: true, ..self }
+    }
+
     /// Both keys together. A request that lacks either lacks the pair.
     pub fn and(self, other: Self) -> Self {
         Self::new(format!("({self} + {other})"), Source::And(Arc::new([self, other])))
@@ -166,6 +178,24 @@ impl Key {
     /// This key, or `other` for a request that lacks it.
     pub fn or(self, other: Self) -> Self {
         Self::new(format!("({self} | {other})"), Source::Or(Arc::new([self, other])))
+    }
+
+    /// What a plan may have chosen under a `kind`, for a request whose key is `text`.
+    pub(crate) fn of_kind(kind: &str, text: &str) -> Option<Self> {
+        let source = match kind.split_once(':').unwrap_or((kind, "")) {
+            _ if kind.starts_with('(') || ["ip", "everyone"].contains(&kind) => return None,
+            ("header", name) => Source::Header(name.parse().ok()),
+            ("path", name) => Source::PathParam(name.into()),
+            ("extension" | "closure" | "manual" | "route" | "method", _) => Source::Manual,
+            _ => Source::Value(text.into()),
+        };
+        Some(Self::new(kind.to_owned(), source))
+    }
+
+    /// One that shares the counters of all keys of a `kind`.
+    #[cfg(feature = "admin")]
+    pub(crate) fn standing_for(kind: &str) -> Self {
+        Self::new(kind.to_owned(), Source::Manual)
     }
 
     /// The first of the plain keys in this one that `wanted` picks.

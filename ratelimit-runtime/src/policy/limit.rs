@@ -178,7 +178,7 @@ impl Limit {
         }
         let queue = QueueRule { size: self.queue, order: self.queue_order, max_wait: micros(max_wait) };
         let max_keys = self.max_keys.try_into().unwrap_or(usize::MAX);
-        Ok(Terms { rule, queue, pends: false, max_keys })
+        Ok(Terms { rule, queue, pends: false, max_keys, is_override: false })
     }
 
     fn rule(&self) -> Result<Rule, LimitError> {

@@ -11,6 +11,7 @@ mod inputs;
 mod key;
 mod limit;
 mod methods;
+mod overrides;
 mod plan;
 mod spec;
 
@@ -25,5 +26,7 @@ pub use key::Key;
 pub(crate) use key::{Computed, Source};
 pub use limit::Limit;
 pub(crate) use methods::{Methods, standard_method};
+pub(crate) use overrides::DeclaredOverride;
+pub use overrides::Override;
 pub(crate) use plan::{Chooser, Plan};
 pub(crate) use spec::{GLOBAL, Spec, is_fit_name};

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use axum::http::StatusCode;
 
-use super::Policy;
+use super::{DeclaredOverride, Policy};
 use crate::{
     client::{Cidr, Forwarding, PeerReader},
     rejection::QuotaHeaders,
@@ -30,6 +30,7 @@ pub(crate) struct Spec {
     pub quota_headers: Option<QuotaHeaders>,
     pub global: Option<Policy>,
     pub policies: BTreeMap<String, Policy>,
+    pub overrides: Vec<DeclaredOverride>,
 }
 
 impl Default for Spec {
@@ -45,6 +46,7 @@ impl Default for Spec {
             quota_headers: None,
             global: None,
             policies: BTreeMap::new(),
+            overrides: Vec::new(),
         }
     }
 }

@@ -55,6 +55,16 @@ impl Clock {
         matches!(self.0, TimeSource::Tokio { .. })
     }
 
+    /// A date as this clock has it.
+    pub(crate) fn time_of(&self, date: SystemTime) -> Micros {
+        match self.0 {
+            TimeSource::Tokio { date: UNDATED_START, .. } => {
+                (self.now() + unix(date)).saturating_sub(unix(SystemTime::now()))
+            }
+            _ => unix(date),
+        }
+    }
+
     /// A test clock with no date tells clients the system's.
     #[inline]
     pub(super) fn dated(&self, quota: Quota) -> Quota {
@@ -97,7 +107,7 @@ impl Clock {
 }
 
 fn unix(time: SystemTime) -> Micros {
-    time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, micros)
+    time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, micros).min(1 << 53)
 }
 
 #[cold]

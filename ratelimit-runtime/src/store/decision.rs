@@ -5,10 +5,19 @@ use std::{fmt, sync::Arc, time::Duration};
 use crate::algorithm::{Micros, Quota, Rule};
 
 /// Whose usage a request is: an address group, or a digest of any other key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Partition {
     pub high: u64,
     pub low: u64,
+}
+
+impl Partition {
+    /// Sixteen bits that differ between neighbouring addresses too.
+    #[inline]
+    pub fn spread(self) -> usize {
+        let [high, low, ..] = (self.high ^ self.high >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15).to_be_bytes();
+        u16::from_be_bytes([low, high]).into()
+    }
 }
 
 impl From<u128> for Partition {
@@ -103,6 +112,12 @@ pub enum Reason {
     /// Redis is out of reach, and the store is set to refuse meanwhile.
     #[error("the rate limit store is unavailable")]
     StoreUnavailable,
+    /// The key went over a limit that [bans](crate::Policy::ban).
+    #[error("this client is banned for a time")]
+    Banned,
+    /// The key was [blocked](crate::PolicyHandle::block).
+    #[error("this client is blocked for a time")]
+    Blocked,
     /// The client's address is on the deny list.
     #[error("this address is denied")]
     Denied,

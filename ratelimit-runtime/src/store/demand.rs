@@ -49,7 +49,10 @@ pub(crate) enum Obstacle {
 /// Evaluates `$body` with access to a demand's key in memory.
 macro_rules! with_key {
     ($demand:expr, |$access:ident| $body:expr) => {
-        in_memory!($demand.counter, $demand.key, &$demand.terms.rule, |$access| $body)
+        in_memory!($demand.counter, $demand.key, &$demand.terms.rule, |access| {
+            let $access = access.overriding($demand.terms.is_override);
+            $body
+        })
     };
 }
 
@@ -115,6 +118,7 @@ impl<'a> Demand<'a> {
         let mut terms = *first.terms;
         terms.queue.max_wait = max_wait;
         let outcome = changing!(first.counter, first.key, &first.terms.rule, |key| key
+            .overriding(terms.is_override)
             .wait(&terms, first.permits, || progress.queued())
             .await);
         outcome.map(|granted| smallvec![Grant::in_memory(granted)]).map_err(|refusal| (0, refusal))

@@ -47,8 +47,7 @@ impl Journal {
     #[inline(never)]
     fn add(&self, key: Partition) {
         let stripes = self.stripes.get_or_init(|| (0..STRIPES).map(|_| Stripe::default()).collect());
-        let spread = key.high.wrapping_mul(0x9e37_79b9_7f4a_7c15).to_be_bytes()[0];
-        stripes[usize::from(spread) % STRIPES].0.lock().insert(key);
+        stripes[key.spread() % STRIPES].0.lock().insert(key);
     }
 
     pub fn keep(&self, is_kept: bool) {

@@ -17,10 +17,13 @@ mod queue;
 mod redis;
 #[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "Redis is the only backend"))]
 mod remote;
+mod rulings;
 mod settlement;
 mod slots;
 mod terms;
 
+#[cfg(feature = "redis")]
+pub(crate) use self::redis::Board;
 pub use clock::Clock;
 pub(crate) use counter::Counter;
 pub(crate) use decision::{Lease, Lender, Mode, Outlook, Partition, Progress};
@@ -32,6 +35,7 @@ pub(crate) use memory::{Access, Census, CensusReport, Table, TableSettings};
 pub use queue::QueueOrder;
 pub(crate) use queue::QueueRule;
 pub(crate) use remote::{Freshness, Lineup, Remote, Shared};
+pub(crate) use rulings::{Change, Label, Numbers, Ruling, Rulings, Whose};
 pub(crate) use slots::{assign_slots, slots_vary};
 pub(crate) use terms::Terms;
 #[cfg(feature = "redis")]

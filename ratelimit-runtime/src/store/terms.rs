@@ -12,6 +12,8 @@ pub(crate) struct Terms {
     /// Whether permits are pending until they are settled. Never with concurrency.
     pub pends: bool,
     pub max_keys: usize,
+    /// Whether the rule is one key's own, and so not the one that was declared.
+    pub is_override: bool,
 }
 
 impl Terms {
@@ -19,7 +21,7 @@ impl Terms {
     #[cfg(feature = "file")]
     pub fn plain(rule: Rule, max_keys: usize) -> Self {
         let queue = QueueRule { size: 0, order: super::QueueOrder::default(), max_wait: 0 };
-        Self { rule, queue, pends: false, max_keys }
+        Self { rule, queue, pends: false, max_keys, is_override: false }
     }
 
     #[inline]

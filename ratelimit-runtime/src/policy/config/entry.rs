@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::values::{Text, value};
 use crate::{
-    algorithm::Algorithm,
+    algorithm::{Algorithm, micros},
     policy::{Key, Limit, Methods, Options, Part, PartKind, calendar::Dates},
     store::QueueOrder,
 };
@@ -39,6 +39,8 @@ pub(super) struct LimitTable {
     max_keys: Option<Text<u64>>,
     methods: Option<Vec<Text<Method>>>,
     count_statuses: Option<Vec<Text<StatusCode>>>,
+    ban: Option<Vec<Text<Duration>>>,
+    readable: Option<Text<bool>>,
     report_only: Option<Text<bool>>,
     local: Option<Text<bool>>,
     unlimited: Option<Text<bool>>,
@@ -112,6 +114,8 @@ impl LimitTable {
             options.count_if = Some(Arc::new(counts));
         }
         options.methods = self.methods.take().map(|it| Methods::new(Text::values(it))).or(options.methods);
+        options.bans =
+            self.ban.take().map(|times| times.iter().map(|it| micros(it.0)).collect()).or(options.bans);
         options.name = self.name.as_deref().map(Arc::from).or(options.name);
         options.report_only = value(self.report_only).unwrap_or(options.report_only);
         options.local = value(self.local).unwrap_or(options.local);
@@ -133,7 +137,9 @@ impl LimitTable {
             (None, Some(Algorithm::Concurrency)) => Some(Duration::ZERO),
             (None, _) => code.map(|limit| limit.window).filter(|window| !window.is_zero()),
         };
-        let key = value(self.per).or(key);
+        let key = value(self.per)
+            .or(key)
+            .map(|key| Key { is_readable: value(self.readable).unwrap_or(key.is_readable), ..key });
         let given = [
             ("`algorithm`", algorithm.is_some()),
             ("`limit`", count.is_some()),

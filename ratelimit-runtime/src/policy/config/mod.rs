@@ -3,6 +3,7 @@
 mod entry;
 #[cfg(feature = "toml")]
 mod file;
+mod overrides;
 mod section;
 mod values;
 
@@ -13,7 +14,7 @@ use serde::{Deserialize, Deserializer};
 
 #[cfg(feature = "toml")]
 pub use self::file::ConfigError;
-use self::{section::PolicySection, values::Text};
+use self::{overrides::OverrideEntry, section::PolicySection, values::Text};
 use super::{GLOBAL, Spec};
 use crate::{
     client::{Cidr, Forwarding, Peer, Trust},
@@ -43,6 +44,7 @@ struct Source {
     proxy: Option<ProxySection>,
     global: Option<PolicySection>,
     policies: BTreeMap<String, PolicySection>,
+    overrides: Vec<OverrideEntry>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -99,6 +101,7 @@ impl Source {
         if let Some(entries) = self.global {
             code.global = Some(entries.lay_over(GLOBAL, code.global, problems));
         }
+        code.overrides.extend(self.overrides.into_iter().map(|entry| entry.0));
         Spec {
             enabled: self.enabled.map_or(code.enabled, |it| it.0),
             forwarding: self.proxy.map(|proxy| proxy.0).or(code.forwarding),

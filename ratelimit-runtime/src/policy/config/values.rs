@@ -1,6 +1,11 @@
 //! Values that a config writes as text, each read where it stands so that errors have a line.
 
-use std::{fmt, marker::PhantomData, str::FromStr, time::Duration};
+use std::{
+    fmt,
+    marker::PhantomData,
+    str::FromStr,
+    time::{Duration, SystemTime},
+};
 
 use axum::http::{HeaderName, Method, StatusCode};
 use serde::{
@@ -106,6 +111,10 @@ from_text! {
     HeaderName: r#"a header name, such as "x-forwarded-for""# by str::parse;
     StatusCode: "an HTTP status, such as 429" by str::parse;
     Method: r#"a method, such as "POST""# by method;
+    String: "text" by str::parse;
+    SystemTime: r#"a time in UTC, such as "2027-02-01T00:00:00Z""# by |text: &str| {
+        humantime::parse_rfc3339_weak(text).or_else(|_| humantime::parse_rfc3339(&format!("{text}T00:00:00Z")))
+    };
     u64: "a whole number" by str::parse;
     usize: "a whole number" by str::parse;
     u8: "a whole number up to 128" by str::parse;

@@ -1,4 +1,4 @@
-//! The batches in the log, in postcard's encoding. These types are stored, so none of them is used elsewhere.
+//! The batches in the log, in postcard's encoding.
 
 use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
@@ -8,7 +8,10 @@ use crate::{
         Algorithm, CalendarWindow, CounterId, FixedWindow, Handover, Meter, Micros, Rule, SlidingWindow,
         Stamp, TokenBucket, Usage,
     },
-    store::memory::{Cell, Past},
+    store::{
+        memory::{Cell, Past},
+        rulings::{Ruling, Whose},
+    },
 };
 
 const YEAR: Micros = 366 * 86_400 * 1_000_000;
@@ -18,6 +21,7 @@ const YEAR: Micros = 366 * 86_400 * 1_000_000;
 pub(super) enum Batch {
     Catalogue(Vec<Listing>),
     Keys { counter: usize, saved_at: Micros, entries: Vec<([u64; 2], Option<Entry>)> },
+    Rulings(Vec<(Whose, Ruling)>),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -10,6 +10,7 @@ use crate::store::{
     counter::{Counter, in_memory},
     decision::Partition,
     memory::{Access, Table},
+    rulings::Rulings,
 };
 
 /// A file in which one process keeps its usage across restarts. Feature `file`.
@@ -45,23 +46,30 @@ impl FileStore {
     /// Fills counters from `create` with what was saved. The writer tells `on_change` whether it can save.
     pub(crate) fn load(
         self,
+        rulings: &Arc<Rulings>,
         create: impl Fn(&Arc<str>) -> Arc<Counter>,
         on_change: impl Fn(bool) + Send + 'static,
     ) -> Result<(Vec<Kept>, Writer), FileError> {
         let mut all = Vec::new();
         for bytes in self.contents.batches {
-            postcard::from_bytes(&bytes).ok().and_then(|batch| apply(batch, &mut all, &create)).ok_or_else(
-                || FileError::Damaged {
+            postcard::from_bytes(&bytes)
+                .ok()
+                .and_then(|batch| apply(batch, &mut all, rulings, &create))
+                .ok_or_else(|| FileError::Damaged {
                     path: self.database.path.clone(),
                     cause: "a batch makes no sense".into(),
-                },
-            )?;
+                })?;
         }
-        Ok((all, Writer::start(self.database, on_change)?))
+        Ok((all, Writer::start(self.database, rulings.clone(), on_change)?))
     }
 }
 
-fn apply(batch: Batch, all: &mut Vec<Kept>, create: &impl Fn(&Arc<str>) -> Arc<Counter>) -> Option<()> {
+fn apply(
+    batch: Batch,
+    all: &mut Vec<Kept>,
+    rulings: &Rulings,
+    create: &impl Fn(&Arc<str>) -> Arc<Counter>,
+) -> Option<()> {
     match batch {
         Batch::Catalogue(listings) => {
             for Listing { family, max_keys, place } in listings {
@@ -74,6 +82,7 @@ fn apply(batch: Batch, all: &mut Vec<Kept>, create: &impl Fn(&Arc<str>) -> Arc<C
                 all.push(Kept { counter, role });
             }
         }
+        Batch::Rulings(all) => all.into_iter().for_each(|(whose, ruling)| rulings.hear(&whose, ruling, 0)),
         Batch::Keys { counter, saved_at, entries } => {
             let Kept { counter, role } = all.get(counter)?;
             let now = counter.settings.clock.now();

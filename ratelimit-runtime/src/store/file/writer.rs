@@ -4,6 +4,7 @@ use std::{
     mem,
     sync::{
         Arc, LazyLock,
+        atomic::Ordering::Relaxed,
         mpsc::{Receiver, RecvTimeoutError, Sender, channel},
     },
     thread::{self, JoinHandle},
@@ -24,6 +25,7 @@ use crate::{
         counter::{Counter, in_memory},
         decision::Partition,
         memory::{Access, Cell, Table},
+        rulings::Rulings,
     },
     warning,
 };
@@ -66,15 +68,17 @@ pub(crate) struct Writer(Option<(Sender<Vec<Kept>>, JoinHandle<()>)>);
 impl Writer {
     pub(super) fn start(
         database: Database,
+        rulings: Arc<Rulings>,
         on_change: impl Fn(bool) + Send + 'static,
     ) -> Result<Self, FileError> {
         let ((catalogues, inbox), path) = (channel(), database.path.clone());
+        rulings.is_stored.store(true, Relaxed);
         let (runtime, logs) = (Handle::try_current(), tracing::dispatcher::get_default(Dispatch::clone));
         let run = move || {
             // A test clock can be read only inside its runtime. A global subscriber may yet be set.
             let _clock = runtime.as_ref().map(Handle::enter);
             let _logs = (!logs.is::<NoSubscriber>()).then(|| tracing::dispatcher::set_default(&logs));
-            Log { database, all: Vec::new(), room: None }.keep_saving(&inbox, on_change);
+            Log { database, rulings, all: Vec::new(), room: None }.keep_saving(&inbox, on_change);
         };
         let thread = thread::Builder::new().name("ratelimit-file".into()).spawn(run);
         Ok(Self(Some((
@@ -99,6 +103,7 @@ impl Drop for Writer {
 
 struct Log {
     database: Database,
+    rulings: Arc<Rulings>,
     all: Vec<Kept>,
     /// How many more bytes may be appended. `None` if the log must start anew.
     room: Option<usize>,
@@ -140,6 +145,17 @@ impl Log {
         self.room = None;
     }
 
+    /// If the save fails, the next has them all.
+    fn rulings_to_save(&self, is_whole: bool) -> Option<Vec<u8>> {
+        let mut changed = Vec::new();
+        for unsaved in self.rulings.take_unsaved(usize::MAX) {
+            changed.push((unsaved.whose.clone(), unsaved.ruling.clone()));
+            self.rulings.report(unsaved, true);
+        }
+        let all = if is_whole { self.rulings.list() } else { changed };
+        (!all.is_empty()).then(|| encode(&Batch::Rulings(all)))
+    }
+
     fn save(&mut self) -> Result<(), FileError> {
         let (room, mut batches) = (self.room.take(), Vec::new());
         if room.is_none() {
@@ -174,6 +190,7 @@ impl Log {
                 flush(&mut entries);
             }
         }
+        batches.extend(self.rulings_to_save(room.is_none()));
         if !batches.is_empty() {
             self.database.write(&batches, room.is_none())?;
         }

@@ -27,6 +27,7 @@ pub(crate) struct Access<'a, K, Q: ?Sized> {
     hash: u64,
     rule: &'a Rule,
     keeps_rule: bool,
+    is_override: bool,
 }
 
 pub(crate) type Granted = (Receipt, Option<Lease>);
@@ -42,12 +43,18 @@ where
     /// Whatever is done puts the key under `rule`.
     #[inline(always)]
     pub fn new(table: &'a Arc<Table<K>>, key: &'a Q, rule: &'a Rule) -> Self {
-        Self { table, key, hash: table.hasher.hash_one(key), rule, keeps_rule: false }
+        Self { table, key, hash: table.hasher.hash_one(key), rule, keeps_rule: false, is_override: false }
     }
 
     /// For a request that took its permits earlier. A plan may have given the key another rule since.
     pub fn keeping_rule(self, keeps_rule: bool) -> Self {
         Self { keeps_rule, ..self }
+    }
+
+    /// For a rule that is the key's own, which is to stand although another was declared.
+    #[inline(always)]
+    pub fn overriding(self, is_override: bool) -> Self {
+        Self { is_override, ..self }
     }
 
     /// Grants permits if they are there now.
@@ -177,13 +184,13 @@ where
     /// Lends the key's cell, up to date, and stores what becomes of it.
     #[inline(never)]
     fn visit<R>(&self, visit: impl FnOnce(&mut Cell, Micros) -> R) -> (R, Location<'a, K>) {
-        let Self { table, key, hash, rule, keeps_rule } = *self;
+        let Self { table, key, hash, rule, keeps_rule, is_override } = *self;
         let (shard, mut guard) = table.directory.lock(hash, rule, &table.settings, &table.hasher);
         let keys = &mut *guard;
         let now = keys.time_for(rule, &table.clock);
         // A reload has put every shard that has keys under the declared rule.
         let is_current = *rule == keys.cells.rule && !keys.entries.is_empty();
-        let rule = if is_current { *rule } else { table.settings.declared_or(rule) };
+        let rule = if is_current || is_override { *rule } else { table.settings.declared_or(rule) };
         let visit = |cell: &mut Cell| {
             cell.catch_up(&if keeps_rule { cell.rule } else { rule }, now);
             (visit(cell, now), cell.end_visit(now))

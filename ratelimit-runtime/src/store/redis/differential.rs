@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     algorithm::{Algorithm, Meter, Micros, Receipt, Rule, Usage, Variant},
-    store::remote::{Action, Entry, Item, Job, Lineup, Link, Reading, Record, Shared, Tally, View},
+    store::remote::{Action, Entry, Exchange, Item, Job, Lineup, Link, Reading, Record, Shared, Tally, View},
 };
 
 const YEAR: Micros = 366 * 86_400 * 1_000_000;
@@ -181,7 +181,8 @@ fn the_script_and_the_rust_arithmetic_agree() {
     let script: String =
         redis::cmd("SCRIPT").arg("LOAD").arg(format!("{MADE_UP_CLOCK}{SCRIPT}")).query(&mut redis).unwrap();
     for seed in 0..std::env::var("SEEDS").map_or(200, |seeds| seeds.parse().unwrap()) {
-        let (mut random, link) = (Rng::with_seed(seed), Link::new(true).0);
+        let (mut random, link) =
+            (Rng::with_seed(seed), Link::new(true, Exchange::new(Arc::default(), Duration::ZERO)).0);
         let names = KeyNames { prefix: seed.to_string(), holder: 0 };
         let mut now: Micros = 1_800_000_000_000_000 + random.u64(..YEAR);
         let mut models = [0, 1].map(|key| {
@@ -207,6 +208,7 @@ fn the_script_and_the_rust_arithmetic_agree() {
                     names: &names,
                     lease_lifetime: 0,
                     now: now + random.u64(..9_000_000),
+                    mark: None,
                     receipt: None,
                     is_resent: false,
                 },

@@ -56,6 +56,16 @@ impl KeyNames {
         self.name(FORMAT, format_args!("call:{:016x}-{call}", self.holder), slot)
     }
 
+    /// The rulings' mark, their values, their versions and their expiries.
+    pub fn rulings(&self) -> [String; 4] {
+        ["mark", "values", "versions", "expiries"].map(|part| self.of_limiter(part))
+    }
+
+    /// These are all in one slot. No policy's name has a brace.
+    pub fn of_limiter(&self, part: &str) -> String {
+        format!("{}:{FORMAT}:{{rulings}}:{part}", self.prefix)
+    }
+
     /// One key in each format, with which to try the server out.
     pub fn probes(&self, slots: [Partition; 2]) -> [String; 2] {
         [(FORMAT, slots[0]), (FIRST_FORMAT, slots[1])]

@@ -14,14 +14,20 @@ use tokio::runtime::{Builder, Handle};
 use tracing::{Dispatch, instrument::WithSubscriber, subscriber::NoSubscriber};
 
 use super::{
+    board::Board,
+    commands::Commands,
     connection::{Connection, connect},
     error::{Failure, RedisError},
     keys::KeyNames,
+    rulings::exchange,
     servers::{RedisServers, Source, parse_url},
     supervisor::Supervisor,
     worker::Worker,
 };
-use crate::store::remote::{Link, OnOutage, Remote};
+use crate::store::{
+    remote::{Exchange, Link, OnOutage, Remote},
+    rulings::Rulings,
+};
 
 /// How long `build` waits to hear whether the store can work under its prefix.
 const STARTUP_CHECK: Duration = Duration::from_millis(500);
@@ -162,13 +168,15 @@ impl RedisStore {
     /// Starts the worker, which tells `on_change` whether Redis is available, now and later.
     pub(crate) fn start(
         self,
+        rulings: Arc<Rulings>,
         on_change: impl Fn(bool) + Send + Sync + 'static,
-    ) -> Result<Remote, Vec<String>> {
+    ) -> Result<(Remote, Board), Vec<String>> {
         let faults = self.faults();
         if !faults.is_empty() {
             return Err(faults);
         }
-        let ((link, inbox), (builder, mistakes)) = (Link::new(self.connection.is_ok()), sync_channel(1));
+        let ((link, inbox), (builder, mistakes)) =
+            (Link::new(self.connection.is_ok(), Exchange::new(rulings, self.deadline)), sync_channel(1));
         let names = KeyNames { prefix: self.prefix, holder: RandomState::new().hash_one(0) };
         let supervisor = Supervisor::new(
             (link.clone(), self.source, names.clone()),
@@ -177,13 +185,19 @@ impl RedisStore {
             Box::new(on_change),
             builder,
         );
-        let worker = Worker::new(link.clone(), supervisor, names, self.lease).run(inbox, self.deadline);
+        let commands = Commands::default();
+        let rounds = exchange(link.clone(), commands.clone(), names.rulings());
+        let worker = Worker::new(link.clone(), supervisor, commands.clone(), names.clone(), self.lease)
+            .run(inbox, self.deadline);
+        let worker = async {
+            tokio::select! { () = worker => {}, () = rounds => {} }
+        };
         match tracing::dispatcher::get_default(Dispatch::clone) {
             // A global one may yet be set.
             logs if logs.is::<NoSubscriber>() => self.runtime.spawn(worker),
             logs => self.runtime.spawn(worker.with_subscriber(logs)),
         };
-        let remote = Remote::new(link, self.on_outage);
+        let remote = (Remote::new(link, self.on_outage), Board::new(commands, &names, self.runtime));
         mistakes.recv_timeout(STARTUP_CHECK).map_or(Ok(remote), |mistake| Err(vec![mistake.to_string()]))
     }
 

@@ -2,11 +2,11 @@
 //!
 //! | Part | Fields |
 //! |---|---|
-//! | Keys | records and sets of leases; the call's receipt; the `v1` counters of records that may be new |
-//! | Input | how many of the first sort (`u16`), whether there is a receipt and whether the call is resent (`u8` each), a lease's lifetime; then each job |
+//! | Keys | records and sets of leases; the call's receipt; the rulings' mark; the `v1` counters of records that may be new |
+//! | Input | how many of the first sort (`u16`), whether there is a receipt, whether a mark and whether the call is resent (`u8` each), a lease's lifetime; then each job |
 //! | Job | action (`u8`), entries (`u8`); a date to charge, a receipt, the permits used and a date to settle, or what is held ahead, its expiry and what is kept; then each entry |
 //! | Entry | its record, its leases and its first `v1` counter (`u16` each, from 1, or 0), how many of those and its place in the lineup (`u8` each), permits, a lease (16 bytes), and the lineup: its length (`u16`), and a rank (`u8`) and a rule for each limit, with four boundaries of periods after a calendar's |
-//! | Reply | outcomes; the time; whether a receipt was written; for each key of the first sort a record, a number of leases, or nil if it holds something else |
+//! | Reply | outcomes; the time; whether a receipt was written; the mark, if it was asked for; for each key of the first sort a record, a number of leases, or nil if it holds something else |
 //! | Outcomes | the time; then for each job 0, 1 if it spent or 2 if a key held something else (`u8`), and for each entry the permits in use |
 //!
 //! The manual has the formats of a rule and a record.
@@ -44,6 +44,8 @@ pub(super) struct Envelope<'a> {
     /// Without one the call has as few keys as can be, and must not be sent again.
     pub receipt: Option<&'a str>,
     pub is_resent: bool,
+    /// The key of the rulings' mark, if the call can read that on the way.
+    pub mark: Option<&'a str>,
 }
 
 /// The arguments of one call of the script.
@@ -61,6 +63,7 @@ pub(super) struct Reply {
     /// For each key, likewise.
     pub readings: Vec<Option<Reading>>,
     pub left_receipt: bool,
+    pub mark: Option<Vec<u8>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -100,9 +103,13 @@ impl Request {
             }
         }
         request.input.extend(short(request.keys.len()));
-        request.input.extend([u8::from(receipt.is_some()), envelope.is_resent.into()]);
+        request.input.extend([
+            u8::from(receipt.is_some()),
+            envelope.mark.is_some().into(),
+            envelope.is_resent.into(),
+        ]);
         request.put([envelope.lease_lifetime]);
-        request.keys.extend(receipt.map(String::from));
+        request.keys.extend([receipt, envelope.mark].into_iter().flatten().map(String::from));
 
         let mut boundaries = HashMap::default();
         for job in jobs {
@@ -129,7 +136,7 @@ impl Request {
 
     /// One that does nothing but load the script, on the node that has `key`.
     pub fn empty(key: String) -> Self {
-        let input = [&short(1)[..], &[0; 10]].concat();
+        let input = [&short(1)[..], &[0; 11]].concat();
         Self { keys: vec![key], input, views: Vec::new() }
     }
 
@@ -211,7 +218,7 @@ fn short(number: usize) -> [u8; 2] {
 
 /// `None` if the answer is not the script's.
 pub(super) fn decode(jobs: &[Job], holder: u64, answer: &Value) -> Option<Reply> {
-    let [Value::BulkString(outcomes), Value::BulkString(now), Value::Int(left_receipt), values @ ..] =
+    let [Value::BulkString(outcomes), Value::BulkString(now), Value::Int(left_receipt), mark, values @ ..] =
         answer.as_sequence()?
     else {
         return None;
@@ -233,6 +240,7 @@ pub(super) fn decode(jobs: &[Job], holder: u64, answer: &Value) -> Option<Reply>
         outcomes: jobs.iter().map(outcome).collect::<Option<_>>()?,
         readings: values.iter().map(reading).collect(),
         left_receipt: *left_receipt == 1,
+        mark: if let Value::BulkString(mark) = mark { Some(mark.clone()) } else { None },
     })
 }
 

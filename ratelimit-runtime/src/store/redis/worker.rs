@@ -17,6 +17,7 @@ use tokio::{
 
 use super::{
     call::{Call, batches, slot},
+    commands::Commands,
     error::Failure,
     holdings::Holdings,
     keys::KeyNames,
@@ -53,7 +54,9 @@ type Answer = (Option<u64>, Result<Value, Failure>);
 pub(super) struct Worker {
     link: Arc<Link>,
     supervisor: Supervisor,
+    commands: Commands,
     names: KeyNames,
+    mark_key: String,
     lease: Duration,
     /// What is not in a call yet, and the tick at which the first of it came.
     backlog: Vec<Mail>,
@@ -79,10 +82,19 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    pub fn new(link: Arc<Link>, supervisor: Supervisor, names: KeyNames, lease: Duration) -> Self {
+    pub fn new(
+        link: Arc<Link>,
+        supervisor: Supervisor,
+        commands: Commands,
+        names: KeyNames,
+        lease: Duration,
+    ) -> Self {
+        let [mark_key, ..] = names.rulings();
         Self {
             link,
             supervisor,
+            commands,
+            mark_key,
             names,
             lease,
             backlog: Vec::new(),
@@ -209,9 +221,13 @@ impl Worker {
                 names: &self.names,
                 lease_lifetime: micros(self.lease),
                 now: call.sent + self.link.skew.load(Relaxed),
+                mark: Some(&*self.mark_key).filter(|_| self.supervisor.spans_slots),
                 receipt: None,
                 is_resent: false,
             };
+            if envelope.mark.is_none() {
+                self.link.exchange.refresh(call.sent);
+            }
             let request = call.encode(envelope);
             self.expect(Some(number), async move { connection.run(&request).await });
         }
@@ -269,6 +285,7 @@ impl Worker {
     ) {
         let timing = Timing { sent, at: reply.now, received: self.link.clock.now() };
         self.link.skew.store(timing.correct(self.link.skew.load(Relaxed)), Relaxed);
+        reply.mark.inspect(|mark| self.link.exchange.hear(mark, sent));
         for (job, outcome) in jobs.iter_mut().zip(&reply.outcomes) {
             if outcome.as_ref().is_some_and(|outcome| outcome.is_spent) {
                 self.holdings.note_spent(job);
@@ -337,6 +354,7 @@ impl Worker {
     /// Deals with the calls in hand, after the connection or the availability has changed.
     fn start_over(&mut self, was_connected: bool) {
         self.answers.clear();
+        self.commands.use_connection(self.supervisor.connection.clone());
         if was_connected {
             self.disconnected_at = self.ticks;
         }

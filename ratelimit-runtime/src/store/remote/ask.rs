@@ -45,7 +45,7 @@ pub(super) struct Place<'a> {
 impl Ask<'_> {
     /// A request that has waited must not bring an old rule back.
     pub fn follow_reloads(&mut self) {
-        if let Some(limit) = self.declared.lock().clone() {
+        if let Some(limit) = self.declared.lock().clone().filter(|_| !self.terms.is_override) {
             self.limit = limit;
         }
     }

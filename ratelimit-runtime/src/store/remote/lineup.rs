@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use crate::algorithm::Rule;
 
 /// The shared limits that a policy or a plan has on one kind of key: all time-based, or all on concurrency.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Lineup {
     /// The same in every process.
     pub name: Arc<str>,

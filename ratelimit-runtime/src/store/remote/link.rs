@@ -18,6 +18,7 @@ use tokio::sync::{
 use super::{
     action::{Action, Item},
     changes::{LateJob, Serial},
+    exchange::Exchange,
     lineup::Shared,
     view::{LocalGrant, Name, View},
     views::Views,
@@ -32,6 +33,7 @@ const CLOSING_TIME: Duration = Duration::from_secs(1);
 
 pub(crate) struct Link {
     pub views: Views,
+    pub exchange: Exchange,
     /// While this is `false`, no request waits for the backend.
     pub is_available: AtomicBool,
     /// Whether entries with different keys can be in one job.
@@ -106,11 +108,12 @@ pub(crate) struct Uncollected {
 pub(super) struct Session(pub Arc<Link>);
 
 impl Link {
-    pub fn new(is_available: bool) -> (Arc<Self>, UnboundedReceiver<Mail>) {
+    pub fn new(is_available: bool, exchange: Exchange) -> (Arc<Self>, UnboundedReceiver<Mail>) {
         let ((outbox, inbox), clock) = (unbounded_channel(), Clock::steady());
         let unix_time = micros(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
         let link = Self {
             views: Views::new(),
+            exchange,
             is_available: is_available.into(),
             is_atomic_across_keys: false.into(),
             clock,

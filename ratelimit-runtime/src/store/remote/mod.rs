@@ -8,6 +8,7 @@ mod action;
 mod ahead;
 mod ask;
 mod changes;
+mod exchange;
 mod lineup;
 mod link;
 mod record;
@@ -27,6 +28,7 @@ pub(super) use view::View;
 #[cfg(feature = "redis")]
 pub(super) use {
     action::Action,
+    exchange::Exchange,
     link::{Entry, Job, Link, Mail, Outcome},
     record::{Record, Tally},
     view::{Name, Reading, Timing},

@@ -91,6 +91,27 @@ impl Remote {
         &self.session.0
     }
 
+    /// The backend's time, which all processes agree on.
+    pub fn now(&self) -> Micros {
+        self.link().clock.now() + self.link().skew.load(Relaxed)
+    }
+
+    /// Has the rulings refreshed if that is due, and says whether to [wait](Self::await_rulings) for that.
+    pub fn refresh_rulings(&self) -> bool {
+        self.link().is_available.load(Relaxed) && self.link().exchange.refresh(self.link().clock.now())
+    }
+
+    pub async fn await_rulings(&self) -> bool {
+        self.link().is_available.load(Relaxed) && self.link().exchange.catch_up().await
+    }
+
+    /// Hears of other processes' rulings, saves this one's, and says whether that was done in time.
+    pub async fn exchange_rulings(&self) -> bool {
+        let (link, asked_at) = (self.link(), self.link().clock.now());
+        link.exchange.ask();
+        self.await_rulings().await && link.exchange.heard_at.load(Relaxed) >= asked_at
+    }
+
     /// The refusal that a recent reply already amounts to.
     pub fn recall(ask: &Ask<'_>) -> Option<Refusal> {
         let refusal = ask.view.is_fresh(&ask.limit, ask.clock.now()).then(|| ask.outlook().refusal)?;

@@ -1,9 +1,9 @@
 -- The last part: runs a batch of jobs atomically and at most once. `wire.rs` has the formats.
 
 local KEYS, input = KEYS, ARGV[1]
-local key_count, has_receipt, is_resent, lifetime, position = take('<HBBd', input)
-local stored = call('MGET', unpack(KEYS, 1, key_count + has_receipt))
-local earlier_outcomes = stored[key_count + 1]
+local key_count, has_receipt, has_mark, is_resent, lifetime, position = take('<HBBBd', input)
+local stored = call('MGET', unpack(KEYS, 1, key_count + has_receipt + has_mark))
+local earlier_outcomes = has_receipt == 1 and stored[key_count + 1]
 -- By a key's index: its record or its number of leases, or `false` if it holds something else.
 local found = {}
 
@@ -163,11 +163,11 @@ while position <= #input do
   end
 end
 
-local reply = { earlier_outcomes or table.concat(outcomes), outcomes[1], 0 }
+local reply = { earlier_outcomes or table.concat(outcomes), outcomes[1], 0, has_mark == 1 and (stored[#stored] or '') }
 for index = 1, key_count do
   local record = found[index]
   if type(record) ~= 'table' then
-    reply[index + 3] = record ~= false and count_leases(index)
+    reply[index + 4] = record ~= false and count_leases(index)
   elseif record.is_changed then
     local value, last = encode(record)
     -- One command sets both the value and its expiry, so no failure leaves a key that lives for ever.
@@ -179,9 +179,9 @@ for index = 1, key_count do
     elseif record.value then
       call('DEL', KEYS[index])
     end
-    reply[index + 3] = value
+    reply[index + 4] = value
   else
-    reply[index + 3] = record.value or ''
+    reply[index + 4] = record.value or ''
   end
 end
 
