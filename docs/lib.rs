@@ -19,6 +19,7 @@ pages! {
     keys: "keys.md",
     metering: "metering.md",
     metrics: "metrics.md",
+    operations: "operations.md",
     policies: "policies.md",
     #[cfg(feature = "redis")]
     redis: "redis.md",

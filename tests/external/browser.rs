@@ -22,7 +22,7 @@ use crate::{
 const ENTER: &str = "\u{e007}";
 const ESCAPE: &str = "\u{e00c}";
 
-/// A WebDriver session.
+/// A `WebDriver` session.
 struct Browser {
     url: String,
     _driver: Process,

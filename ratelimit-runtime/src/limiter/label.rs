@@ -128,7 +128,7 @@ impl Checkpoint<'_> {
             self.config.limits[policy.limits.clone()].iter().map(|it| it.key.clone()).collect();
         if !policy.plans.is_empty() {
             keys.push(Key::ip());
-            keys.extend(kinds.iter().flat_map(|kind| Key::of_kind(kind, text)));
+            keys.extend(kinds.iter().filter_map(|kind| Key::of_kind(kind, text)));
         }
         let has_only_common = keys.iter().all(Key::is_common);
         let mut found = Vec::<TypedKey>::new();

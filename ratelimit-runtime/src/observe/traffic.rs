@@ -153,7 +153,9 @@ impl Tracker {
             steps.retain(|step, summary| {
                 *step >= first_step(now) && summary.steps.values().any(|it| *it != [0; 2])
             });
-            steps.values().for_each(|summary| report.entry(policy.clone()).or_default().absorb(summary, now));
+            for summary in steps.values() {
+                report.entry(policy.clone()).or_default().absorb(summary, now);
+            }
             !steps.is_empty() || Arc::strong_count(traffic) > 1
         });
         report.values_mut().for_each(Summary::keep_leaders);

@@ -12,6 +12,7 @@ mod redis;
 mod replicas;
 mod scale;
 mod servers;
+mod tracking;
 
 fn main() {
     match std::env::args().nth(1).as_deref() {
@@ -19,6 +20,7 @@ fn main() {
         Some("layer") => layer::run(),
         Some("features") => features::run(),
         Some("metering") => metering::run(),
+        Some("tracking") => tracking::run(),
         Some("production") => production::run(),
         Some("scale") => scale::run(),
         Some("flood") => flood::run(),
