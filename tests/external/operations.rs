@@ -1,7 +1,7 @@
 //! Bans, blocks, overrides and the admin API across replicas, and through an outage.
 
 use axum::{Router, routing::get};
-use ratelimit_runtime::{Key, Limit, Override, OverrideError, Policy, PolicyHandle, RedisStore};
+use ratelimit_runtime::{Config, Key, Limit, Override, OverrideError, Policy, PolicyHandle, RedisStore};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -82,4 +82,25 @@ async fn an_override_in_an_outage_holds_here_and_is_shared_afterwards() {
     redis.restart();
     eventually("it is shared", async || other.usage("ann").await.is_ok_and(|usage| usage[0].limit == 5))
         .await;
+}
+
+#[tokio::test]
+async fn a_key_that_a_config_lifts_still_hears_of_a_block() {
+    let redis = Redis::start(&[]);
+    let start = async || {
+        let config =
+            Config::from_toml("[[overrides]]\npolicy = 'global'\nkey = 'ann'\nunlimited = true").unwrap();
+        builder(patient(&redis.url()).await)
+            .global(daily(1))
+            .config(config)
+            .build()
+            .unwrap()
+            .handle("global")
+            .unwrap()
+    };
+    let [one, other] = [start().await, start().await];
+    assert!(other.acquire("ann").await.is_ok() && other.acquire("ann").await.is_ok());
+    one.block("ann", HOUR).await.unwrap();
+    sleep(SECOND).await;
+    assert!(other.acquire("ann").await.is_err());
 }

@@ -4,10 +4,13 @@ use std::time::{Duration, SystemTime};
 
 use axum::{
     Router,
-    http::{StatusCode, request::Parts},
+    http::{Method, StatusCode, request::Parts},
     routing::get,
 };
-use ratelimit_runtime::{Builder, Config, Key, Limit, Override, OverrideError, Policy, PolicyHandle, Reason};
+use ratelimit_runtime::{
+    Builder, Config, Key, Limit, ManualKey, Override, OverrideError, Policy, PolicyHandle, RateLimiter,
+    Reason,
+};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -17,6 +20,7 @@ use crate::support::{Admin, Call, Client, DAY, HOUR, MINUTE, SECOND, ok, passes,
 struct Shop {
     app: Router,
     handle: PolicyHandle,
+    limiter: RateLimiter,
 }
 
 impl Shop {
@@ -30,7 +34,7 @@ impl Shop {
             .route("/", get(ok))
             .route("/wrong", get(async || StatusCode::UNAUTHORIZED))
             .nest("/admin", limiter.admin(|_| Some("olga".into())));
-        Self { app: app.layer(limiter.layer()), handle: limiter.handle("global").unwrap() }
+        Self { app: app.layer(limiter.layer()), handle: limiter.handle("global").unwrap(), limiter }
     }
 
     fn by(&self, user: &str) -> Call {
@@ -196,4 +200,99 @@ async fn a_secret_key_is_never_shown_yet_is_found_and_acted_on() {
         assert_eq!(app.order("reset", &order).await.0, 204);
         assert_eq!(call.passes_of(5).await, 2);
     }
+}
+
+#[tokio::test]
+async fn a_secret_given_by_hand_is_not_shown_as_another_limits_readable_key() {
+    let text = "[[overrides]]\npolicy = 'global'\nkey = 'sk-secret-1'\nlimit = 4";
+    let by_team = Limit::fixed_window(99, DAY).per(Key::header("team").readable());
+    let builder = builder().await.global(by_user(Limit::fixed_window(1, DAY)).and(by_team));
+    let shop = Shop::of(builder.config(Config::from_toml(text).unwrap()));
+    shop.handle.block("sk-secret-2", HOUR).await.unwrap();
+    drop(shop.handle.acquire("sk-secret-3").await.unwrap());
+    let overview = shop.app.overview().await;
+    assert!(overview["ruled_keys"] == 2 && !overview.to_string().contains("secret"), "{overview}");
+}
+
+#[tokio::test]
+async fn a_block_prevails_over_an_override_that_lifts_every_limit() {
+    let shop = Shop::new(by_user(Limit::fixed_window(2, DAY))).await;
+    shop.handle.set_override("ann", Override::unlimited()).await.unwrap();
+    shop.handle.block("ann", HOUR).await.unwrap();
+    assert_eq!(shop.by("ann").status().await, 429);
+}
+
+#[tokio::test]
+async fn a_ruling_on_one_caller_never_falls_on_everyone() {
+    #[derive(Clone)]
+    struct Partner;
+    let common = || Limit::fixed_window(3, DAY).for_everyone();
+    let shop = Shop::new(common().and(Policy::plan_for(|_: &Partner| Policy::unlimited()))).await;
+    assert!(shop.handle.block(ManualKey::of(&Partner), HOUR).await.is_err());
+    let lifted = shop.handle.set_override(ManualKey::of(&Partner), Override::unlimited()).await;
+    assert_eq!(lifted, Err(OverrideError::NoSuchLimit));
+    assert_eq!(shop.app.get("/").with(Partner).passes_of(9).await, 3);
+
+    let shop = Shop::new(common()).await;
+    for (key, status, passes) in [("acme", 404, 1), ("everyone", 204, 0)] {
+        let order = json!({ "policy": "global", "key": key, "seconds": 60 });
+        assert_eq!(
+            (shop.app.order("block", &order).await.0, shop.by("ann").passes_of(1).await),
+            (status, passes)
+        );
+    }
+}
+
+#[tokio::test]
+async fn an_unnamed_override_is_for_the_first_limit_on_its_key_whatever_the_request() {
+    let writes = by_user(Limit::fixed_window(1, HOUR)).methods([Method::POST]);
+    let policy = Limit::fixed_window(99, DAY).per_ip().and(writes).and(by_user(Limit::fixed_window(10, DAY)));
+    let shop = Shop::new(policy).await;
+    shop.handle.set_override("ann", Override::limit(2)).await.unwrap();
+    assert_eq!(shop.app.post("/").header("user", "ann").times(3).await, [405, 405, 429]);
+    assert_eq!(shop.by("ann").passes_of(12).await, 8);
+}
+
+#[tokio::test]
+async fn a_reload_keeps_an_overridden_keys_usage_and_rate() {
+    let slowed = (Limit::token_bucket(100, SECOND), Override::limit(1).burst(20));
+    for (limit, numbers) in timed(2, DAY).map(|it| (it, Override::limit(20))).into_iter().chain([slowed]) {
+        let shop = Shop::new(by_user(limit)).await;
+        shop.handle.set_override("ann", numbers).await.unwrap();
+        assert_eq!(shop.by("ann").passes_of(15).await, 15);
+        shop.limiter.reload(Config::from_toml("[global]\nlimit = 300").unwrap()).unwrap();
+        sleep(SECOND / 10).await;
+        assert!((5..=6).contains(&shop.by("ann").passes_of(30).await), "{limit}");
+    }
+}
+
+#[tokio::test]
+async fn an_override_of_zero_keeps_usage() {
+    for limit in timed(5, DAY) {
+        let shop = Shop::new(by_user(limit)).await;
+        shop.by("ann").times(3).await;
+        shop.handle.set_override("ann", Override::limit(0)).await.unwrap();
+        assert_eq!(shop.by("ann").passes_of(2).await, 0);
+        shop.handle.clear_overrides("ann").await.unwrap();
+        assert_eq!(shop.by("ann").passes_of(9).await, 2, "{limit}");
+    }
+}
+
+#[tokio::test]
+async fn a_full_queue_is_an_offence_and_a_request_that_would_have_queued_is_not() {
+    let own = || by_user(Limit::token_bucket(1, SECOND).queue(2)).ban([HOUR]);
+    let shop = Shop::new(own().and(Limit::fixed_window(1, MINUTE).per_ip())).await;
+    assert_eq!(shop.by("ann").status().await, 200);
+    assert!(shop.by("ann").await.retry_after() <= Some(60));
+
+    let shop = Shop::new(own()).await;
+    shop.by("ann").at_once(9).await;
+    assert!(shop.by("ann").await.retry_after() > Some(3000));
+}
+
+#[tokio::test]
+async fn no_more_wait_out_a_block_than_the_queue_holds() {
+    let shop = Shop::new(by_user(Limit::token_bucket(100, SECOND).queue(2))).await;
+    shop.handle.block("ann", SECOND).await.unwrap();
+    assert_eq!(passes(&shop.by("ann").at_once(30).await), 2);
 }

@@ -196,7 +196,11 @@ impl Admission {
                         .and_then(|()| self.checkpoint.put_in_order(claims))
                         .and_then(|()| config.consult_rulings(claims))
                 }
-                Err(Stop::Rulings) => reconsider(config, claims, Ok(())).await,
+                Err(Stop::Rulings) => {
+                    let outcome = reconsider(config, claims, Ok(())).await;
+                    self.reopen_behind();
+                    outcome
+                }
                 Err(Stop::Wait) => {
                     let outcome = wait(config, claims, behind, client).await;
                     let outcome = reconsider(config, claims, outcome).await;

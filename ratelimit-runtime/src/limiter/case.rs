@@ -31,16 +31,20 @@ pub(crate) struct Case {
 }
 
 impl Case {
-    /// A key that is everyone's is the client's only if it has no other.
+    /// Everyone's key is meant only where a policy has no other, and an address only if one was given or
+    /// nothing else can be.
     pub(super) fn of_claims(at: &Checkpoint<'_>, claims: Claims, subject: &mut Subject<'_>) -> Self {
         let config = at.config.clone();
-        let has_own = claims.iter().any(|claim| !claim.limit(&config).is_common);
+        let is_own =
+            |claim: &Claim| !claim.limit(&config).is_common || config.has_only_common(claim.policy(&config));
+        let is_given = |claim: &Claim| at.client.is_some() || !claim.limit(&config).key.needs_address();
+        let has_given = claims.iter().any(|claim| is_own(claim) && is_given(claim));
         let key = |claim: &Claim| {
             let limit = claim.limit(&config);
             (limit.policy, TypedKey { key: claim.key, label: at.label(claim, subject) })
         };
         let keys =
-            claims.iter().filter(|claim| !has_own || !claim.limit(&config).is_common).map(key).collect();
+            claims.iter().filter(|claim| is_own(claim) && (is_given(claim) || !has_given)).map(key).collect();
         Self { config, claims, planned: Vec::new(), keys, is_blind: false }
     }
 

@@ -193,6 +193,7 @@ impl Compiler<'_> {
 
     /// Gives limits that apply together their counters, and adds them in the order in which they are taken.
     fn add(&mut self, policy: &Arc<str>, mut limits: Vec<CompiledLimit>) -> Range<usize> {
+        CompiledLimit::note_first_places(&mut limits);
         for_each_family(&mut limits, |limits, family| {
             let CompiledLimit { terms, key, is_shadow, .. } = &limits[family[0]];
             let name = format!("{policy} {is_shadow} {} {key}", terms.rule.is_timed()).into();

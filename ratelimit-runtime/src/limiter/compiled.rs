@@ -133,6 +133,8 @@ pub(super) struct CompiledLimit {
     pub policy: usize,
     /// As it was declared in its policy, and then in what a plan chose.
     pub place: [u8; 2],
+    /// That of the first limit on its kind of key, which a request may have no claim on.
+    pub first_place: [u8; 2],
     pub counter: usize,
     /// Of the counters that it may have, if a plan chose it.
     pub first_slot: Option<usize>,
@@ -158,6 +160,7 @@ impl CompiledLimit {
         Self {
             policy,
             place,
+            first_place: place,
             counter: 0,
             first_slot: None,
             terms,
@@ -167,6 +170,16 @@ impl CompiledLimit {
             shared: None,
             is_shadow: false,
             overridden: None,
+        }
+    }
+
+    /// For limits that apply together, in the order in which they were declared.
+    #[inline]
+    pub fn note_first_places(limits: &mut [Self]) {
+        for index in 1..limits.len() {
+            if let Some(first) = limits[..index].iter().find(|it| it.key.kind == limits[index].key.kind) {
+                limits[index].first_place = first.place;
+            }
         }
     }
 
@@ -249,6 +262,10 @@ impl Compiled {
     #[inline]
     pub(super) fn policy(&self, name: &str) -> Option<&CompiledPolicy> {
         self.policies.get(*self.policy_names.get(name)?)
+    }
+
+    pub(super) fn has_only_common(&self, policy: &CompiledPolicy) -> bool {
+        policy.plans.is_empty() && self.limits[policy.limits.clone()].iter().all(|limit| limit.is_common)
     }
 
     /// The global limit's too.

@@ -128,10 +128,17 @@ impl PolicyHandle {
     /// It never shortens a ban or an earlier block. It is for everyone only if all the policy's limits are.
     ///
     /// # Errors
-    /// If the key cannot be a request's, or Redis is out of reach. Then the block holds in this process, and
+    /// If the key cannot be a request's or has no limit of its own, or Redis is out of reach. In that last case the block holds in this process, and
     /// reaches the others later.
     pub async fn block(&self, key: impl Into<ManualKey<'_>>, time: Duration) -> Result<(), Rejection> {
-        self.case(key.into()).await?.block(time).await.map_err(|refusal| self.unavailable(refusal))
+        let case = self.case(key.into()).await?;
+        if let Some(policy) = case.config.policy_index(&self.name).filter(|_| case.keys.is_empty()) {
+            return Err(rejection_for(
+                &case.config.policies[policy],
+                &"a caller with no limit of their own cannot be blocked",
+            ));
+        }
+        case.block(time).await.map_err(|refusal| self.unavailable(refusal))
     }
 
     /// Gives a key other numbers, in place of any earlier override for the same limit.

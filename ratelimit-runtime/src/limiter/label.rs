@@ -8,7 +8,7 @@ use std::{
 use super::{
     checkpoint::Checkpoint,
     claim::Claim,
-    compiled::{Compiled, CompiledLimit},
+    compiled::{Compiled, CompiledLimit, CompiledPolicy},
     digest::{Fields, Tag},
     partition::{EVERYONE, IPV4},
     subject::{Stage, Subject},
@@ -18,6 +18,7 @@ use crate::{
     store::{Label, Partition},
 };
 
+const EVERYONES_LABEL: &str = "everyone";
 const LONGEST_LABEL: usize = 80;
 
 /// Takes down a key's fields in place of digesting them.
@@ -50,7 +51,7 @@ impl Write for Transcript {
 
 fn address(group: u128, ipv6_prefix: u8) -> String {
     match (group >> 96 << 96, u32::try_from(group << 32 >> 96)) {
-        (EVERYONE, _) => "everyone".into(),
+        (EVERYONE, _) => EVERYONES_LABEL.into(),
         (IPV4, Ok(bits)) => Ipv4Addr::from_bits(bits).to_string(),
         _ => format!("{}/{ipv6_prefix}", Ipv6Addr::from_bits(group)),
     }
@@ -94,15 +95,27 @@ impl Checkpoint<'_> {
         {
             subject.turn_to(named);
         }
-        self.label_of(&limit.key, claim.key, subject)
+        self.label_of(claim.policy(config), &limit.key, claim.key, subject)
     }
 
-    fn label_of(&self, key: &Key, partition: Partition, subject: &mut Subject<'_>) -> Label {
+    fn label_of(
+        &self,
+        policy: &CompiledPolicy,
+        key: &Key,
+        partition: Partition,
+        subject: &mut Subject<'_>,
+    ) -> Label {
         let mut transcript = Transcript { ipv6_prefix: self.config.ipv6_prefix, ..Transcript::default() };
+        // Text that is given by hand stands in for each of the policy's keys, so it may be another's secret.
+        let mut others = self.config.limits[policy.limits.clone()].iter().map(|limit| &limit.key);
+        let may_be_secret = subject.request.is_none()
+            && subject.text.is_some()
+            && (!policy.plans.is_empty() || others.any(|other| !other.is_readable && other.texts() > 0));
         let text = match self.locate(key, subject).filter(|(found, _)| *found == partition) {
             Some((_, true)) => address(self.client_group(), self.config.ipv6_prefix),
             Some(_)
                 if key.is_readable
+                    && !may_be_secret
                     && !matches!(key.source, Source::Everyone)
                     && self.write(key, subject, &mut transcript).is_some() =>
             {
@@ -130,9 +143,12 @@ impl Checkpoint<'_> {
             keys.push(Key::ip());
             keys.extend(kinds.iter().filter_map(|kind| Key::of_kind(kind, text)));
         }
-        let has_only_common = keys.iter().all(Key::is_common);
+        let is_meant = |key: &&Key| match key.source {
+            Source::Everyone if text != EVERYONES_LABEL => false,
+            _ => !key.is_common() || self.config.has_only_common(policy),
+        };
         let mut found = Vec::<TypedKey>::new();
-        for key in keys.iter().filter(|key| has_only_common || !key.is_common()) {
+        for key in keys.iter().filter(is_meant) {
             let has_address = key.find(|source| matches!(source, Source::Ip)).is_some();
             let (text, client) = match (parse(text).filter(|_| has_address), pair.filter(|_| has_address)) {
                 (Some(address), _) => (None, Some(address)),
@@ -145,7 +161,7 @@ impl Checkpoint<'_> {
             if let Some((partition, false)) =
                 at.locate(key, subject).filter(|it| found.iter().all(|known| known.key != it.0))
             {
-                found.push(TypedKey { key: partition, label: at.label_of(key, partition, subject) });
+                found.push(TypedKey { key: partition, label: at.label_of(policy, key, partition, subject) });
             }
         }
         found

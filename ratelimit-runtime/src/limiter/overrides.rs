@@ -76,7 +76,8 @@ pub(super) fn apply(
             claim.origin = base;
         }
     }
-    let first = claims.iter().filter(|claim| is_its(claim)).map(|claim| claim.limit(config).place).min();
+    let first =
+        claims.iter().filter(|claim| is_its(claim)).map(|claim| claim.limit(config).first_place).min();
     let numbers_for = |limit: &CompiledLimit| {
         let is_for = |it: &&Numbers| {
             has_name(limit, it) && (it.limit.is_some() || it.count.is_none() || Some(limit.place) == first)
@@ -88,7 +89,10 @@ pub(super) fn apply(
         own.unwrap_or(limit.terms.rule)
     };
     claims.retain(|claim| {
-        !is_its(claim) || numbers_for(claim.limit(config)).is_none_or(|it| it.count.is_some())
+        // A ban or a block needs a claim to refuse.
+        !is_its(claim)
+            || numbers_for(claim.limit(config)).is_none_or(|it| it.count.is_some())
+            || config.bar(claim).is_some()
     });
 
     // Limits that share a record in the remote store must agree on all its rules.

@@ -74,7 +74,7 @@ impl Oversight {
     /// One for each key that can be meant. `None` if there is no such policy.
     pub fn cases(&self, policy: &str, wanted: &Wanted<'_>) -> Option<Vec<(Partition, Label, Case)>> {
         let (config, index) = (self.config.clone(), self.config.policy_index(policy)?);
-        let keys = match *wanted {
+        let mut keys = match *wanted {
             Wanted::Typed { text, kind } => {
                 let mut kinds: Vec<_> = self.labels(policy).map(|(_, label)| label.kind.clone()).collect();
                 kinds.extend(kind.map(String::from));
@@ -87,11 +87,14 @@ impl Oversight {
                 keys
             }
             Wanted::Listed { key, kind } => {
-                let known = self.labels(policy).find(|(own, _)| *own == key);
-                let text = known.map_or_else(|| config.bare_label(key), |(_, label)| label.text.clone());
-                vec![TypedKey { key, label: Label { kind: kind.into(), text } }]
+                vec![TypedKey { key, label: Label { kind: kind.into(), text: config.bare_label(key) } }]
             }
         };
+        for TypedKey { key, label } in &mut keys {
+            if let Some((_, known)) = self.labels(policy).find(|(own, _)| own == key) {
+                label.text.clone_from(&known.text);
+            }
+        }
         Some(
             keys.into_iter()
                 .filter_map(|it| Some((it.key, it.label.clone(), self.case(index, it)?)))

@@ -29,6 +29,7 @@ impl CompiledPlan {
             options.bans = options.bans.or_else(|| self.options.bans.clone().filter(|_| !key.is_common()));
             limits.push(CompiledLimit::new(self.policy, [self.part, place], terms, key, options));
         }
+        CompiledLimit::note_first_places(limits);
         let mix_up = || self.keys.mix_up(&limits.iter().map(|limit| &limit.key), inputs);
         misnamed(limits).or_else(mix_up).map_or(Ok(()), Err)
     }

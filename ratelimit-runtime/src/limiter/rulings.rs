@@ -36,7 +36,10 @@ impl Compiled {
     /// A call for a shared limit brings word of new rulings. A request that may make none asks by itself.
     #[inline(never)]
     fn must_hear_first(&self, claims: &[Claim]) -> bool {
-        let is_ruled = |claim: &Claim| self.ruling(claim, |_| ()).is_some();
+        let is_declared = |claim: &Claim| {
+            self.overrides.get().is_some_and(|it| it.contains_key(&(claim.limit(self).policy, claim.key)))
+        };
+        let is_ruled = |claim: &Claim| self.ruling(claim, |_| ()).is_some() || is_declared(claim);
         let is_ruled = self.has_rulings() && claims.iter().any(is_ruled);
         let is_all_local = || {
             claims.iter().all(|it| it.limit(self).shared.is_none())
@@ -119,9 +122,17 @@ impl Checkpoint<'_> {
     /// Bans a claim's key, if its limit bans and that is what the `refusal` is for.
     pub(super) async fn note_offence(&self, claim: &Claim, refusal: &Refusal, subject: &mut Subject<'_>) {
         let (config, limit) = (&*self.config, claim.limit(&self.config));
-        let is_offence = !refusal.is_provisional
-            && matches!(refusal.reason, Reason::LimitReached | Reason::QueueFull | Reason::WaitTooLong);
-        if let Some(bans) = limit.options.bans.clone().filter(|_| is_offence && config.bar(claim).is_none())
+        let is_offence = || match refusal.reason {
+            _ if refusal.is_provisional => false,
+            // Another limit refused, or this request would have queued.
+            Reason::LimitReached => {
+                !limit.terms.has_queue() || refusal.wait.is_none_or(|wait| wait > limit.terms.queue.max_wait)
+            }
+            // Others may have filled the room.
+            Reason::QueueFull => config.setup.waiting_room.enter(self.client_group()).is_some(),
+            reason => reason == Reason::WaitTooLong,
+        };
+        if let Some(bans) = limit.options.bans.clone().filter(|_| is_offence() && config.bar(claim).is_none())
             && config.rule(
                 limit.policy,
                 claim.key,

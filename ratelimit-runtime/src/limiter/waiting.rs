@@ -68,10 +68,15 @@ pub(super) async fn sit_out(
     client: u128,
 ) -> Result<(), Stop> {
     const LOOK_EVERY: Micros = 250_000;
-    let Some(_seat) = config.setup.waiting_room.enter(client) else {
+    let (claim, mut left) = (&claims[index], refusal.wait.unwrap_or(0));
+    let (room, limit) = (&config.setup.waiting_room, claim.limit(config));
+    // The store's queue knows nothing of blocks, so the room counts this key's as if it were a client.
+    let queue = config.setup.salter.hash_one((limit.policy, claim.key)).into();
+    let Some(_seats) =
+        room.enter(client).zip(room.enter_up_to(queue, limit.terms.queue.size / claim.permits))
+    else {
         return Err(Stop::Refused(index, Refusal { reason: Reason::QueueFull, ..refusal }));
     };
-    let (claim, mut left) = (&claims[index], refusal.wait.unwrap_or(0));
     let mut waiting = Waiting::new(config, claim, behind);
     waiting.queued();
     while let Some(wait) = config.bar(claim).and_then(|it| it.wait).filter(|wait| *wait <= left) {

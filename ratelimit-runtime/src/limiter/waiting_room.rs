@@ -22,9 +22,14 @@ pub(super) struct Seat<'a>(&'a WaitingRoom, u128);
 
 impl WaitingRoom {
     pub fn enter(&self, client: u128) -> Option<Seat<'_>> {
+        self.enter_up_to(client, u64::MAX)
+    }
+
+    /// Unless `client` has `most` places already.
+    pub fn enter_up_to(&self, client: u128, most: u64) -> Option<Seat<'_>> {
         let mut room = self.0.lock();
         let own = room.by_client.get(&client).copied().unwrap_or(0);
-        (own < PLACES - room.total).then(|| {
+        (own < PLACES - room.total && (own as u64) < most).then(|| {
             room.total += 1;
             room.by_client.insert(client, own + 1);
             Seat(self, client)

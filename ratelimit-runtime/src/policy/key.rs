@@ -198,6 +198,13 @@ impl Key {
         Self::new(kind.to_owned(), Source::Manual)
     }
 
+    pub(crate) fn needs_address(&self) -> bool {
+        match &self.source {
+            Source::And(pair) => pair.iter().any(Self::needs_address),
+            source => matches!(source, Source::Ip),
+        }
+    }
+
     /// The first of the plain keys in this one that `wanted` picks.
     pub(crate) fn find(&self, wanted: impl Fn(&Source) -> bool + Copy) -> Option<&Self> {
         match &self.source {

@@ -62,7 +62,11 @@ where
     pub fn take(self, permits: u64, mode: Mode) -> Result<Granted, Refusal> {
         let Self { table, key, hash, rule, .. } = self;
         let shard = table.directory.find(hash, rule, &table.clock).0;
-        let shortcut = shard.keys.lock().try_shortcut(hash, key, rule, &table.clock, permits, mode);
+        let shortcut = if self.is_override {
+            Shortcut::Unsuitable
+        } else {
+            shard.keys.lock().try_shortcut(hash, key, rule, &table.clock, permits, mode)
+        };
         let (receipt, location) = match shortcut {
             Shortcut::Granted(receipt, cell) => (receipt, cell.map(|cell| (shard, cell))),
             Shortcut::Refused(wait) => return Err(Refusal::new(Reason::LimitReached, wait)),
@@ -193,6 +197,7 @@ where
         let rule = if is_current || is_override { *rule } else { table.settings.declared_or(rule) };
         let visit = |cell: &mut Cell| {
             cell.catch_up(&if keeps_rule { cell.rule } else { rule }, now);
+            cell.has_own_rule = if keeps_rule { cell.has_own_rule } else { is_override };
             (visit(cell, now), cell.end_visit(now))
         };
         let word = keys.entries.find_mut(hash, |(stored, _)| stored.borrow() == key).map(|(_, word)| word);

@@ -19,6 +19,8 @@ pub(crate) struct Cell {
     pub pending: u64,
     /// Whether the key has ever been refused, which protects it from eviction.
     pub refused: bool,
+    /// Whether its rule is an override's, which a reload leaves alone.
+    pub has_own_rule: bool,
     pub queue: Option<Box<Queue>>,
     /// Only once a plan has changed the key's windows.
     pub past: Option<Box<Past>>,
@@ -40,14 +42,22 @@ pub(crate) struct Legacy {
 impl Cell {
     #[inline]
     pub fn unpack(rule: &Rule, bits: u64, refused: bool) -> Self {
-        Self { rule: *rule, usage: Usage::unpack(rule, bits), pending: 0, refused, queue: None, past: None }
+        Self {
+            rule: *rule,
+            usage: Usage::unpack(rule, bits),
+            pending: 0,
+            refused,
+            has_own_rule: false,
+            queue: None,
+            past: None,
+        }
     }
 
     #[inline]
     pub(super) fn pack(&self, shard_rule: &Rule) -> Option<Stored> {
         let bits = self.usage.pack()?;
         let refused = self.refused;
-        (!self.is_pinned() && self.rule == *shard_rule && self.past.is_none())
+        (!self.is_pinned() && self.rule == *shard_rule && !self.has_own_rule && self.past.is_none())
             .then_some(Stored::Packed { bits, refused })
     }
 

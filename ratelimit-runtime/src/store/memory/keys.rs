@@ -181,7 +181,7 @@ impl<K: Hash> Keys<K> {
     /// Puts every key under a new rule, and returns the waiters that this concerns.
     pub fn change_rule(&mut self, rule: &Rule) -> Vec<Waker> {
         let mut wakers = Vec::new();
-        for (_, cell) in &mut self.cells.slab {
+        for (_, cell) in self.cells.slab.iter_mut().filter(|(_, cell)| !cell.has_own_rule) {
             cell.catch_up(rule, self.now);
             wakers.append(&mut cell.end_visit(self.now));
         }
