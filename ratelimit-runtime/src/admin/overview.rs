@@ -7,7 +7,7 @@ use crate::{
     HandlerInfo, PolicyInfo, RateLimiter,
     algorithm::Micros,
     limiter::Oversight,
-    observe::{SPAN_SECONDS, STEP_SECONDS, Summary, step_at},
+    observe::{SPAN_SECONDS, STEP_SECONDS, Summary},
     store::{Label, Numbers, Partition},
 };
 
@@ -31,7 +31,7 @@ fn policy(PolicyInfo { name, limits, handlers }: &PolicyInfo, oversight: &Oversi
     let series = |verdict: usize| -> Value {
         let steps = (0..SPAN_SECONDS / STEP_SECONDS)
             .rev()
-            .map(|age| step_at(oversight.now).checked_sub(age * STEP_SECONDS));
+            .map(|age| oversight.last_step.checked_sub(age * STEP_SECONDS));
         steps.map(|step| step.and_then(|step| traffic.steps.get(&step)).map_or(0, |it| it[verdict])).collect()
     };
     let rows = |keys: Vec<Partition>| -> Value {

@@ -42,7 +42,7 @@ pub(super) struct Setup {
     #[cfg(feature = "redis")]
     pub board: Option<crate::store::Board>,
     #[cfg(feature = "admin")]
-    pub tracker: OnceLock<crate::observe::Tracker>,
+    pub tracker: OnceLock<Arc<crate::observe::Tracker>>,
     pub rulings: Arc<Rulings>,
     pub has_store: bool,
     #[cfg(any(feature = "admin", feature = "file", feature = "redis"))]

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     algorithm::Micros,
-    observe::Report,
+    observe::{Report, step_at},
     policy::{Key, Limit},
     store::{Label, Numbers, Partition, Ruling, Whose},
 };
@@ -23,6 +23,7 @@ pub(crate) struct Oversight {
     config: Snapshot,
     pub now: Micros,
     pub traffic: Report,
+    pub last_step: u64,
     /// Those in force.
     pub rulings: Vec<(Whose, Ruling)>,
 }
@@ -41,13 +42,14 @@ impl RateLimiter {
     pub(crate) async fn oversee(&self) -> Oversight {
         let config = self.config();
         config.share_rulings().await;
-        let (traffic, now) = (config.traffic().await, config.setup.now());
+        let (now, own_time) = (config.setup.now(), config.setup.watch.clock.now());
+        let traffic = config.traffic(own_time).await;
         let mut rulings = config.setup.rulings.list();
         rulings.retain_mut(|(_, ruling)| {
             ruling.overrides.retain(|numbers| numbers.holds_at(now));
             now < ruling.bar.until || !ruling.overrides.is_empty()
         });
-        Oversight { config, now, traffic, rulings }
+        Oversight { config, now, traffic, last_step: step_at(own_time), rulings }
     }
 }
 

@@ -8,7 +8,10 @@ use super::{
     compiled::{Compiled, Setup},
     subject::Subject,
 };
-use crate::observe::{Report, STEP_SECONDS, Tracker, Verdict};
+use crate::{
+    algorithm::Micros,
+    observe::{Report, STEP_SECONDS, Tracker, Verdict},
+};
 
 impl Checkpoint<'_> {
     #[inline(always)]
@@ -44,28 +47,25 @@ impl Checkpoint<'_> {
 
 impl Setup {
     /// Requests are counted from the first call on.
-    pub(super) fn start_tracking(self: &Arc<Self>) {
-        if self.tracker.set(Tracker::default()).is_ok() {
-            let setup = Arc::downgrade(self);
-            self.watch.clock.spawn(async move {
-                while setup.upgrade().map(|setup| setup.post_report()).is_some() {
+    pub(super) fn start_tracking(&self) {
+        self.tracker.get_or_init(|| {
+            let tracker = Arc::<Tracker>::default();
+            // The task must not hold the set-up, whose drop saves the file and returns leases.
+            let (watched, clock) = (Arc::downgrade(&tracker), self.watch.clock);
+            #[cfg(feature = "redis")]
+            let board = self.board.clone();
+            clock.spawn(async move {
+                while let Some(report) = watched.upgrade().map(|tracker| tracker.report(clock.now())) {
+                    #[cfg(feature = "redis")]
+                    if let (Some(board), Ok(bytes)) = (&board, postcard::to_allocvec(&report)) {
+                        board.post(&bytes);
+                    }
+                    drop(report);
                     tokio::time::sleep(Duration::from_secs(STEP_SECONDS)).await;
                 }
             });
-        }
-    }
-
-    fn own_report(&self) -> Report {
-        self.tracker.get().map(|tracker| tracker.report(self.now())).unwrap_or_default()
-    }
-
-    fn post_report(&self) {
-        let report = self.own_report();
-        #[cfg(feature = "redis")]
-        if let (Some(board), Ok(bytes)) = (&self.board, postcard::to_allocvec(&report)) {
-            board.post(&bytes);
-        }
-        drop(report);
+            tracker
+        });
     }
 }
 
@@ -75,8 +75,8 @@ impl Compiled {
         not(feature = "redis"),
         expect(clippy::unused_async, reason = "only Redis has others' reports")
     )]
-    pub(super) async fn traffic(&self) -> Report {
-        let reports = std::iter::once(self.setup.own_report());
+    pub(super) async fn traffic(&self, now: Micros) -> Report {
+        let reports = self.setup.tracker.get().map(|tracker| tracker.report(now)).into_iter();
         #[cfg(feature = "redis")]
         let reports = {
             let posted = if let Some(board) = &self.setup.board { board.read().await } else { None };
@@ -84,7 +84,7 @@ impl Compiled {
         };
         let mut all = Report::new();
         for (policy, summary) in reports.flatten() {
-            all.entry(policy).or_default().absorb(&summary, self.setup.now());
+            all.entry(policy).or_default().absorb(&summary, now);
         }
         all
     }
