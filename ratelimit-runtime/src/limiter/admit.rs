@@ -16,6 +16,7 @@ use super::{
     waiting::{can_sit_out, sit_out, wait},
 };
 use crate::{
+    algorithm::Micros,
     observe::{Event, Outcome},
     rejection::Rejection,
     store::{Obstacle, Refusal},
@@ -197,12 +198,13 @@ impl Admission {
                         .and_then(|()| config.consult_rulings(claims))
                 }
                 Err(Stop::Rulings) => {
-                    let outcome = reconsider(config, claims, Ok(())).await;
+                    let outcome = reconsider(config, claims, Ok(None)).await;
                     self.reopen_behind();
                     outcome
                 }
                 Err(Stop::Wait) => {
-                    let outcome = wait(config, claims, behind, client).await;
+                    let began = config.setup.now();
+                    let outcome = wait(config, claims, behind, client).await.map(|()| Some(began));
                     let outcome = reconsider(config, claims, outcome).await;
                     self.reopen_behind();
                     outcome
@@ -263,11 +265,22 @@ impl Drop for Admission {
     }
 }
 
-/// A wait, or the call that it was for, may have brought new rulings.
-async fn reconsider(config: &Compiled, claims: &mut Claims, outcome: Result<(), Stop>) -> Result<(), Stop> {
+/// A wait, or the call that it was for, may have brought new rulings. If it was granted, `outcome` has when it began.
+async fn reconsider(
+    config: &Compiled,
+    claims: &mut Claims,
+    outcome: Result<Option<Micros>, Stop>,
+) -> Result<(), Stop> {
     config.await_rulings().await;
     let has_changed = config.apply_overrides(claims);
-    config.find_bar(claims).and(if has_changed { Ok(()) } else { outcome })
+    match (config.find_bar(claims), outcome) {
+        // It was within the limit, and the ban is for a request that came after it.
+        (Err(Stop::Refused(index, _)), Ok(Some(began))) if config.is_banned_since(&claims[index], began) => {
+            Ok(())
+        }
+        (Ok(()), Err(stop)) if !has_changed => Err(stop),
+        (bar, _) => bar,
+    }
 }
 
 /// Takes a report-only claim out, and with it the others of its policy, which pass or fail together.

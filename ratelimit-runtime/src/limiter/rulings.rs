@@ -95,6 +95,13 @@ impl Compiled {
         Some(Refusal::new(if bar.is_ban { Reason::Banned } else { Reason::Blocked }, Some(wait)))
     }
 
+    /// Whether the claim's key is banned for an offence from about `time` on.
+    pub(super) fn is_banned_since(&self, claim: &Claim, time: Micros) -> bool {
+        // Each reply can correct our idea of the remote store's clock a little.
+        const CLOCK_ERROR: Micros = 100_000;
+        self.ruling(claim, |it| it.bar.is_ban && it.bar.last_offence + CLOCK_ERROR >= time) == Some(true)
+    }
+
     pub(super) fn rule(&self, policy: usize, key: Partition, label: Label, change: Change) -> bool {
         self.setup.rulings.change(
             Whose { policy: self.policies[policy].name.to_string(), key },

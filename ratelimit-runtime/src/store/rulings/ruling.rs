@@ -33,6 +33,7 @@ pub(crate) struct Bar {
     pub until: Micros,
     pub is_ban: bool,
     pub offences: usize,
+    pub last_offence: Micros,
     pub forgotten_at: Micros,
 }
 
@@ -83,7 +84,7 @@ impl Ruling {
                 let earlier = if *at < bar.forgotten_at { bar.offences } else { 0 };
                 let until = at + bans.get(earlier).or(bans.last()).unwrap_or(&0);
                 let forgotten_at = until + bans.iter().max().unwrap_or(&0);
-                *bar = Bar { until, is_ban: true, offences: earlier + 1, forgotten_at };
+                *bar = Bar { until, is_ban: true, offences: earlier + 1, last_offence: *at, forgotten_at };
             }
             Change::Block { until } if *until > bar.until => (bar.until, bar.is_ban) = (*until, false),
             Change::Block { .. } => {}
