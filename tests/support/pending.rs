@@ -42,8 +42,11 @@ async fn correct_logins_wait_for_each_other_and_wrong_ones_cannot_pass_the_limit
         for policy in [alone, combined] {
             let (_, app) = serve(builder().await, policy);
             assert_eq!(app.get("/200/50").at_once(20).await, [200; 20], "{limit}");
+            let start = Instant::now();
             assert_eq!(count(&app.get("/401/50").at_once(50).await, 401), 5, "{limit}");
-            assert!(app.get("/200/0").await.retry_after() > Some(170), "{limit}");
+            // The bucket's first token is back after 180 seconds, some of which have passed.
+            let told = app.get("/200/0").await.retry_after().unwrap();
+            assert!(told + start.elapsed().as_secs() >= 179, "{limit}: {told}");
         }
     }
 }
