@@ -54,7 +54,7 @@ impl Exchange {
     /// Takes in the mark that came with some other answer.
     pub fn hear(&self, mark: &[u8], now: Micros) {
         if **self.mark.lock() == *mark {
-            self.heard_at.store(now, SeqCst);
+            self.heard_at.fetch_max(now, SeqCst);
         } else {
             self.ask();
         }
